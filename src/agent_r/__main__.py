@@ -1,0 +1,3 @@
+from agent_r.cli.app import main
+
+main()

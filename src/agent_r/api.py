@@ -1,0 +1,161 @@
+"""The Python interface: one call for each stage."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agent_r.core.errors import AgentRError, Outage
+from agent_r.core.examples import Example
+from agent_r.core.progress import Progress
+from agent_r.core.protocols import Environment, Model
+from agent_r.core.scripts import read_prefixes
+from agent_r.evaluate.scores import Score
+from agent_r.loop import run_loop
+from agent_r.runs.folder import RunFolder
+from agent_r.runs.iteration_folder import IterationFolder
+from agent_r.runs.records import Collection, Exported, Imported, Revision, Summary, Trained
+from agent_r.settings import resolve
+from agent_r.stages import collection, evaluation, exporting, importing, revision, training
+from agent_r.stages.warm_start import warm_start
+from agent_r.stages.workspace import Workspace
+
+T = TypeVar("T")
+AnyPath = str | PathLike[str]
+
+
+class Run:
+    """A run folder, new or old, and the settings to work on it with.
+
+    `settings` may be nested or have dotted keys. It overrides `config`, a TOML file, which
+    overrides what the folder has stored. `envs` and `model` are objects of your own, in place of
+    those that the settings name.
+    """
+
+    def __init__(
+        self,
+        folder: AnyPath,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        config: AnyPath | None = None,
+        envs: Sequence[Environment] = (),
+        model: Model | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self._folder = RunFolder(Path(folder))
+        self._envs, self._model, self._progress = envs, model, progress or Progress()
+        given = {"env": [env.name for env in envs]} if envs else {}
+        stored = manifest.settings if (manifest := self._folder.manifest()) else {}
+        self.settings = resolve(
+            stored, Path(config) if config else None, {**given, **(settings or {})}
+        )
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    def loop(self) -> Summary:
+        """The whole method, from wherever the folder has got to."""
+        return self._write(run_loop)
+
+    def collect(self) -> Collection:
+        """Grow a tree for each task."""
+
+        async def work(workspace: Workspace) -> Collection:
+            collection.tasks_to_search(workspace)
+            await warm_start(workspace)
+            return await collection.collect(workspace, self._folder.open_iteration())
+
+        return self._write(work)
+
+    def revise(self, out: AnyPath | None = None) -> Revision:
+        """Turn the latest trees into examples: here, or with other settings in `out`."""
+        run = self._branch(out, "trees")
+        return run._write(lambda workspace: revision.revise(workspace, run._latest()))
+
+    def train(self, out: AnyPath | None = None) -> Trained:
+        """Train a checkpoint on the latest examples: here, or with other settings in `out`."""
+        run = self._branch(out, "examples")
+        return run._write(lambda workspace: training.train(workspace, run._latest()))
+
+    def evaluate(
+        self, from_failures: AnyPath | None = None, prefixes: AnyPath | None = None
+    ) -> Score:
+        """Score the folder's incumbent: from the start, or after the steps supplied."""
+
+        async def work(workspace: Workspace) -> Score:
+            tasks, given = workspace.select(self.settings.eval.tasks), None
+            if from_failures:
+                given = evaluation.failures_of(workspace, RunFolder(Path(from_failures)))
+            elif prefixes:
+                given = read_prefixes(Path(prefixes), workspace.envs)
+            if given and not (tasks := [task for task in tasks if task in given]):
+                raise AgentRError(
+                    f"{from_failures or prefixes} has nothing to continue among the tasks "
+                    f"{self.settings.eval.tasks!r}. Name its tasks in --tasks."
+                )
+            incumbent = self._folder.model_of(self._folder.open_iteration())
+            return (await evaluation.evaluate(workspace, incumbent, tasks, "Score", given)).score()
+
+        if from_failures and prefixes:
+            raise AgentRError("Continue either failures or prefixes, not both at once.")
+        return self._write(work)
+
+    def export(
+        self, to: AnyPath, format: str = "messages", iteration: int | None = None
+    ) -> Exported:
+        """Write the examples of one iteration, or of all, for another trainer."""
+        self._folder.require()
+        exclude = self.settings.revise.exclude
+        return exporting.export(self._folder, format, Path(to), iteration, exclude)
+
+    def import_reference(self, path: AnyPath) -> Imported:
+        """Bring in trees, rows and evaluation results that the reference implementation wrote."""
+        return self._write(lambda workspace: importing.import_reference(workspace, Path(path)))
+
+    def examples(self) -> Iterator[Example]:
+        """Every good and revision example, oldest iteration first."""
+        numbers = range(1, self._latest().number + 1)
+        return self._folder.examples(numbers, self.settings.revise.exclude)
+
+    def _latest(self) -> IterationFolder:
+        return (self._folder.iterations() or [self._folder.iteration(1)])[-1]
+
+    def _branch(self, out: AnyPath | None, inputs: str) -> "Run":
+        self._folder.require()
+        if out is None:
+            return self
+        run = Run(out, envs=self._envs, model=self._model, progress=self._progress)
+        run.settings = self.settings
+        if not (manifest := run._folder.manifest()):
+            self._folder.branch(run._folder, self.settings, self._latest().number, inputs)
+        elif run.path != self.path and (manifest.branched_from or {}).get("path") != str(self.path):
+            raise AgentRError(f"{run.path} holds another run. Give --out a new or empty folder.")
+        return run
+
+    def _write(self, work: Callable[[Workspace], Awaitable[T]]) -> T:
+        workspace = Workspace(self._folder, self.settings, self._progress, self._envs, self._model)
+
+        async def guarded() -> T:
+            try:
+                return await work(workspace)
+            except Outage as outage:
+                raise AgentRError(str(outage)) from outage
+            finally:
+                await workspace.unload()
+
+        with self._folder.writing(self.settings):
+            return _block_on(guarded())
+
+
+def _block_on(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # a notebook, whose own event loop occupies this thread
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, coroutine).result()
+    return asyncio.run(coroutine)

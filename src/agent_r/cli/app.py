@@ -1,0 +1,218 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agent_r.cli import options as o
+from agent_r.core.errors import AgentRError, BudgetSpent
+
+if TYPE_CHECKING:
+    from agent_r.api import Run
+
+app = typer.Typer(
+    help="Make a language-model agent better at a multi-turn task from its own mistakes.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+FAILED, OUT_OF_BUDGET, INTERRUPTED = 1, 3, 130
+
+
+@contextmanager
+def _open(folder: Path, settings: dict[str, Any], config: Path | None = None) -> Iterator["Run"]:
+    from agent_r.api import Run
+    from agent_r.cli.progress import terminal_progress
+
+    try:
+        with terminal_progress() as progress:
+            yield Run(folder, settings, config=config, progress=progress)
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _show(result: object, as_json: bool) -> None:
+    from agent_r.cli.results import show
+
+    show(result, as_json)
+
+
+@app.command()
+def run(
+    out: o.Out,
+    config: o.Config = None,
+    env: o.Envs = None,
+    tasks: o.Tasks = None,
+    model: o.ModelName = None,
+    base_url: o.BaseUrl = None,
+    seed: o.Seed = None,
+    preset: o.Preset = None,
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Search, revise, train, evaluate, promote, and repeat."""
+    from agent_r.cli.results import show_summary
+
+    settings = o.given(assignments, o.common(env, model, base_url, seed, preset) | {"tasks": tasks})
+    with _open(out, settings, config) as folder:
+        summary = folder.loop()
+    if as_json:
+        _show(summary, as_json)
+    else:
+        show_summary(summary, folder.examples())
+    if not summary.iterations[0].checkpoint:
+        raise AgentRError(f"Nothing was trained. {summary.advice}")
+
+
+@app.command()
+def collect(
+    out: o.Out,
+    config: o.Config = None,
+    env: o.Envs = None,
+    tasks: o.Tasks = None,
+    model: o.ModelName = None,
+    base_url: o.BaseUrl = None,
+    seed: o.Seed = None,
+    preset: o.Preset = None,
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Grow a search tree for each task."""
+    settings = o.given(assignments, o.common(env, model, base_url, seed, preset) | {"tasks": tasks})
+    with _open(out, settings, config) as folder:
+        result = folder.collect()
+    _show(result, as_json)
+
+
+@app.command()
+def revise(
+    source: o.Folder,
+    out: o.NewOut = None,
+    model: o.ModelName = None,
+    base_url: o.BaseUrl = None,
+    seed: o.Seed = None,
+    preset: o.Preset = None,
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Turn trees into examples."""
+    with _open(
+        source, o.given(assignments, o.common(None, model, base_url, seed, preset))
+    ) as folder:
+        result = folder.revise(out)
+    _show(result, as_json)
+
+
+@app.command()
+def export(
+    source: o.Folder,
+    to: Annotated[Path, typer.Option(help="The JSON Lines file to write.")],
+    format: Annotated[
+        str,
+        typer.Option(
+            help="messages, xtuner, ms-swift, axolotl, llama-factory, trl, reference or preferences."
+        ),
+    ] = "messages",
+    iteration: Annotated[int | None, typer.Option(min=1, help="Only this iteration.")] = None,
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write examples for another trainer."""
+    with _open(source, o.given(assignments, {})) as folder:
+        result = folder.export(to, format, iteration)
+    _show(result, as_json)
+
+
+@app.command()
+def train(
+    source: o.Folder,
+    out: o.NewOut = None,
+    model: Annotated[
+        str | None, typer.Option(help="The weights to train, where a served model searched.")
+    ] = None,
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train a checkpoint on the examples."""
+    with _open(source, o.given(assignments, {"train.base": model})) as folder:
+        result = folder.train(out)
+    _show(result, as_json)
+
+
+@app.command("eval")
+def evaluate(
+    out: o.Out,
+    config: o.Config = None,
+    env: o.Envs = None,
+    tasks: o.Tasks = None,
+    model: o.ModelName = None,
+    base_url: o.BaseUrl = None,
+    from_failures: Annotated[
+        Path | None, typer.Option(help="The revision test: continue this run's failed episodes.")
+    ] = None,
+    prefixes: Annotated[
+        Path | None, typer.Option(help="A file of replies to play on from.")
+    ] = None,
+    seed: o.Seed = None,
+    preset: o.Preset = None,
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score a model by plain play."""
+    named = o.common(env, model, base_url, seed, preset) | {"eval.tasks": tasks}
+    with _open(out, o.given(assignments, named), config) as folder:
+        result = folder.evaluate(from_failures, prefixes)
+    _show(result, as_json)
+
+
+@app.command("import")
+def import_reference(
+    path: Annotated[Path, typer.Argument(help="A file or a folder that the reference wrote.")],
+    out: o.Out,
+    env: o.Envs = None,
+    preset: o.Preset = None,
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Bring in the reference implementation's trees, rows and results."""
+    with _open(out, o.given(assignments, {"env": env, "preset": preset})) as folder:
+        result = folder.import_reference(path)
+    _show(result, as_json)
+
+
+@app.command()
+def play(
+    task: Annotated[int, typer.Option(help="The task's id.")],
+    env: Annotated[str, typer.Option(help="The environment.")] = "textcraft",
+    assignments: o.Assignments = None,
+    as_json: o.Json = False,
+) -> None:
+    """Play a task yourself, one action a line."""
+    from agent_r.cli.play import play_by_hand
+
+    play_by_hand(o.given(assignments, {"env": env}), task, as_json)
+
+
+@app.command("settings")
+def list_settings() -> None:
+    """List every setting, with its default."""
+    from agent_r.cli.settings_page import settings_page
+
+    print(settings_page(), end="")
+
+
+def main() -> None:
+    try:
+        app(prog_name="agent-r")
+    except (AgentRError, OSError) as error:
+        from agent_r.cli.text import printable
+
+        out_of_budget = isinstance(error, BudgetSpent)
+        print(printable(f"{'' if out_of_budget else 'Error: '}{error}"), file=sys.stderr)
+        sys.exit(OUT_OF_BUDGET if out_of_budget else FAILED)

@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Config = Annotated[Path | None, Argument(help="A TOML file of settings.", metavar="[CONFIG.toml]")]
+Folder = Annotated[Path, Argument(help="A run folder.", metavar="DIR")]
+Out = Annotated[Path, Option("--out", help="The run folder. Naming an old one resumes it.")]
+NewOut = Annotated[
+    Path | None, Option("--out", help="A new folder, to try other settings on the same inputs.")
+]
+Envs = Annotated[list[str] | None, Option("--env", help="An environment; may be repeated.")]
+Tasks = Annotated[str | None, Option(help="train, test, train:50, 40,58, 0-99 or @FILE.")]
+ModelName = Annotated[
+    str | None, Option("--model", help="A hub name or a folder; with --base-url, the served name.")
+]
+BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server, with its /v1.")]
+Seed = Annotated[int | None, Option(help="Every random draw derives from it.")]
+Preset = Annotated[str | None, Option(help="default, paper or demo.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", help="Any setting, as section.key=value; may be repeated.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def given(assignments: list[str] | None, options: dict[str, Any]) -> dict[str, Any]:
+    """The settings on a command line, by dotted name."""
+    from agent_r.settings import parse_assignment
+
+    named = {key: value for key, value in options.items() if value not in (None, [])}
+    return named | dict(map(parse_assignment, assignments or []))
+
+
+def common(
+    env: list[str] | None,
+    model: str | None,
+    base_url: str | None,
+    seed: int | None = None,
+    preset: str | None = None,
+) -> dict[str, Any]:
+    return {
+        "env": env,
+        "model.name": model,
+        "model.base_url": base_url,
+        "seed": seed,
+        "preset": preset,
+    }

@@ -1,0 +1,40 @@
+"""Typing actions into an environment."""
+
+import asyncio
+import json
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from agent_r.cli.text import printable
+from agent_r.core.protocols import Environment
+from agent_r.core.simulator import simulate
+from agent_r.core.tasks import select_tasks
+from agent_r.core.turns import Move, Outcome, Turn
+from agent_r.envs import load_environment
+from agent_r.settings import resolve
+
+
+def play_by_hand(given: dict[str, Any], task: int, as_json: bool) -> None:
+    settings = resolve({}, None, given)
+    env = load_environment(settings.env[0], settings.env_options.get(settings.env[0], {}))
+    select_tasks([env], str(task))
+    # `asyncio.run` would hold Ctrl-C back while a line is being read.
+    asyncio.new_event_loop().run_until_complete(_play(env, task, as_json))
+
+
+async def _play(env: Environment, task: int, as_json: bool) -> None:
+    def show(outcome: Outcome) -> None:
+        ending = f"\nThe episode is over, with reward {outcome.reward:g}." * outcome.done
+        text = json.dumps(asdict(outcome)) if as_json else printable(outcome.observation) + ending
+        print(text, flush=True)
+
+    turns: list[Turn] = []
+    async with simulate(env, task) as simulator:
+        show(Outcome(simulator.opening.observation))
+        for line in sys.stdin:
+            if action := line.lstrip("\ufeff").strip():
+                turns.append(await simulator.play(turns, Move("", action)))
+                show(turns[-1].outcome)
+                if turns[-1].outcome.done:
+                    break

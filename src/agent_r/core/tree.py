@@ -1,0 +1,123 @@
+"""A search tree, and the events from which it is built and stored."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from agent_r.core.protocols import Usage
+from agent_r.core.turns import Ending, Opening, Turn
+
+
+@dataclass(frozen=True)
+class Planted:
+    """The first event of every tree."""
+
+    env: str
+    task: int
+    opening: Opening
+    checkpoint: str
+    """The identity of the model that searches."""
+    supplied: int = 0
+    """How many first steps the user gave. They are never trained on."""
+
+
+@dataclass(frozen=True)
+class Expanded:
+    parent: int
+    turns: list[Turn]
+    usage: Usage
+    env_steps: int
+    diverged: int = 0
+
+
+@dataclass(frozen=True)
+class RolledOut:
+    leaf: int
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Completed:
+    """The last event. It holds the totals, so that they are known without reading the rest."""
+
+    solved: bool
+    nodes: int
+    usage: Usage
+    env_steps: int
+    diverged: int
+
+
+Event = Planted | Expanded | RolledOut | Completed
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    id: int
+    parent: "Node | None"
+    turns: tuple[Turn, ...]
+    """The whole path from the root. Turns are shared with the ancestors, not copied."""
+    children: list["Node"] = field(default_factory=list)
+    expanded: bool = False
+    ending: Ending | None = None
+    """Set where a rollout stopped."""
+    visits: int = 0
+    total_reward: float = 0.0
+
+    @property
+    def turn(self) -> Turn:
+        return self.turns[-1]
+
+    @property
+    def reward(self) -> float:
+        return self.turn.outcome.reward if self.turns else 0.0
+
+    @property
+    def is_end(self) -> bool:
+        """Whether a whole path stops here, as opposed to one that was never followed up."""
+        return bool(self.turns) and (self.ending is not None or self.turn.outcome.done)
+
+    def path(self) -> list["Node"]:
+        """The root first and this node last."""
+        nodes = [self]
+        while nodes[-1].parent:
+            nodes.append(nodes[-1].parent)
+        return nodes[::-1]
+
+
+class Tree:
+    """Node ids count up in the order of creation, so a parent always precedes its children."""
+
+    def __init__(self, planted: Planted, events: Iterable[Event] = ()) -> None:
+        self.env, self.task = planted.env, planted.task
+        self.opening, self.checkpoint = planted.opening, planted.checkpoint
+        self.supplied = planted.supplied
+        self.root = Node(0, None, ())
+        self.nodes = [self.root]
+        self.usage = Usage()
+        self.expansions = self.env_steps = self.diverged = self.wins = 0
+        self.complete = False
+        for event in events:
+            self.apply(event)
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Expanded):
+            parent = self.nodes[event.parent]
+            parent.expanded = True
+            for turn in event.turns:
+                parent.children.append(Node(len(self.nodes), parent, (*parent.turns, turn)))
+                self.nodes.append(parent.children[-1])
+                self.wins += turn.outcome.won
+            self.usage.add(event.usage)
+            self.expansions += len(parent.turns) >= self.supplied
+            self.env_steps += event.env_steps
+            self.diverged += event.diverged
+        elif isinstance(event, RolledOut):
+            leaf = self.nodes[event.leaf]
+            leaf.ending = event.ending
+            for node in leaf.path():
+                node.visits += 1
+                node.total_reward += leaf.reward
+        elif isinstance(event, Completed):
+            self.complete = True
+
+    def totals(self) -> Completed:
+        return Completed(self.wins > 0, len(self.nodes), self.usage, self.env_steps, self.diverged)

@@ -1,0 +1,1 @@
+"""Scoring a model by plain play, and deciding between two."""

@@ -1,0 +1,1 @@
+"""Generation on transformers models: token ids in, token ids out."""

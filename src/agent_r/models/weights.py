@@ -1,0 +1,66 @@
+"""Loading a transformers model onto a device, and telling what it can do."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from agent_r.core.errors import AgentRError
+from agent_r.models.chat_format import cannot_load
+from agent_r.models.settings import ModelSettings
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise AgentRError(f"The device {name!r} is not available. Try model.device=auto.") from None
+
+
+def choose_dtype(settings: ModelSettings, device: torch.device) -> torch.dtype:
+    if settings.dtype != "auto":
+        return getattr(torch, settings.dtype)  # type: ignore[no-any-return]
+    return torch.bfloat16 if device.type == "cuda" and has_bfloat16(device) else torch.float32
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def load_network(name: str, device: torch.device, dtype: torch.dtype) -> Any:
+    transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, device_map=device, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        raise cannot_load(name, error) from None
+
+
+def identity_of(name: str) -> str:
+    """A hub model's revision, or a hash of a folder's weights."""
+    folder = Path(name)
+    if not folder.is_dir():
+        try:
+            config = transformers.utils.cached_file(name, "config.json")
+        except (OSError, ValueError) as error:
+            raise cannot_load(name, error) from None
+        return f"{name}@{Path(str(config)).parent.name}"
+    hashed = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        with path.open("rb") as file:
+            hashed.update(hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{hashed.hexdigest()}"
+
+
+def context_of(network: Any, settings: ModelSettings) -> int:
+    declared = getattr(network.config.get_text_config(), "max_position_embeddings", None)
+    return int(min(filter(None, [declared, settings.context_tokens]), default=8192))

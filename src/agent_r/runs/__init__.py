@@ -1,0 +1,1 @@
+"""The run folder, and files that go in and out of it."""

@@ -1,0 +1,113 @@
+"""One iteration's trees and examples, a file for each task."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_r.core.errors import AgentRError
+from agent_r.core.examples import Example, Preference
+from agent_r.core.tasks import Task
+from agent_r.core.tree import Completed, Event, Expanded, Planted, RolledOut, Tree
+from agent_r.revise.reviser import Revised, Tally
+from agent_r.runs.files import (
+    append_lines,
+    read_last_line,
+    read_lines,
+    read_record,
+    write_lines,
+    write_record,
+)
+from agent_r.runs.records import Iteration
+
+
+@dataclass(frozen=True)
+class _TreeLine:
+    planted: Planted | None = None
+    expanded: Expanded | None = None
+    rolled_out: RolledOut | None = None
+    completed: Completed | None = None
+
+
+@dataclass(frozen=True)
+class _RevisedLine:
+    tally: Tally | None = None
+    example: Example | None = None
+    preference: Preference | None = None
+
+
+_FIELDS = {
+    Planted: "planted",
+    Expanded: "expanded",
+    RolledOut: "rolled_out",
+    Completed: "completed",
+}
+
+
+@dataclass(frozen=True)
+class IterationFolder:
+    path: Path
+    number: int
+
+    def decision(self) -> Iteration | None:
+        return read_record(self.path / "decision.json", Iteration)
+
+    def record(self, decision: Iteration) -> None:
+        write_record(self.path / "decision.json", decision)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def tasks(self, kind: str) -> list[Task]:
+        """Those with a file among the `trees`, the `examples` or the `imported` examples."""
+        paths = self.path.glob(f"{kind}/*/[!.]*.jsonl")
+        return sorted(Task(path.parent.name, int(path.stem)) for path in paths)
+
+    def tree(self, task: Task) -> Tree | None:
+        path = self._file("trees", task)
+        lines = read_lines(path, _TreeLine)
+        events = [
+            line.planted or line.expanded or line.rolled_out or line.completed for line in lines
+        ]
+        try:
+            return Tree(events[0], events[1:]) if events else None  # type: ignore[arg-type]
+        except (AttributeError, IndexError):
+            raise AgentRError(f"{path} is damaged. Remove it to have it made again.") from None
+
+    def totals(self, task: Task) -> Completed | None:
+        """None until the task's tree is complete."""
+        line = read_last_line(self._file("trees", task), _TreeLine, b'{"completed"')
+        return line.completed if line else None
+
+    def complete_trees(self) -> dict[Task, Completed]:
+        return {task: totals for task in self.tasks("trees") if (totals := self.totals(task))}
+
+    def add_events(self, task: Task, events: Iterable[Event], anew: bool = False) -> None:
+        lines = [_TreeLine(**{_FIELDS[type(event)]: event}) for event in events]  # type: ignore[arg-type]
+        (write_lines if anew else append_lines)(self._file("trees", task), lines)
+
+    def store(self, task: Task, revised: Revised, kind: str = "examples") -> None:
+        lines = [_RevisedLine(tally=revised.tally)]
+        lines += [_RevisedLine(example=example) for example in revised.examples]
+        lines += [_RevisedLine(preference=preference) for preference in revised.preferences]
+        write_lines(self._file(kind, task), lines)
+
+    def tally(self, task: Task, kind: str = "examples") -> Tally | None:
+        return next((line.tally for line in read_lines(self._file(kind, task), _RevisedLine)), None)
+
+    def examples_of(self, task: Task, kind: str = "examples") -> Iterator[Example]:
+        lines = read_lines(self._file(kind, task), _RevisedLine)
+        return (line.example for line in lines if line.example)
+
+    def examples(self) -> Iterator[Example]:
+        for kind in ("examples", "imported"):
+            for task in self.tasks(kind):
+                yield from self.examples_of(task, kind)
+
+    def preferences(self) -> Iterator[Preference]:
+        for task in self.tasks("examples"):
+            lines = read_lines(self._file("examples", task), _RevisedLine)
+            yield from (line.preference for line in lines if line.preference)
+
+    def _file(self, kind: str, task: Task) -> Path:
+        return self.path / kind / task.env / f"{task.id}.jsonl"

@@ -1,0 +1,27 @@
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from agent_r.core.section import Section
+
+
+class SearchSettings(Section):
+    rollouts: PositiveInt = 8
+    """Walks from the root to the end of an episode, for each task."""
+    depth: PositiveInt = 30
+    """The most steps in a rollout."""
+    width: PositiveInt = 4
+    """Replies sampled at each expansion."""
+    exploration: NonNegativeFloat = 0.25
+    """UCT's constant `c`."""
+    temperature: NonNegativeFloat = 1.0
+    """The sampling temperature."""
+    expansions: NonNegativeInt = 64
+    """The most model requests for one tree; 0 for no limit."""
+    wins: NonNegativeInt = 2
+    """Stop a tree once it holds this many wins; 0 never stops early."""
+    guided: bool = True
+    """Use what the environment said: keep one reply an action, take a win at once, and go through
+    a refused or repeated step only when nothing else is left."""
+    patience: NonNegativeInt = 2
+    """With `guided`, a rollout is lost after more than this many refusals in a row."""
+    prefixes: str | None = None
+    """A file of replies after which each task's search begins."""

@@ -1,0 +1,1 @@
+"""Each stage over many tasks, reading from and writing to a run folder."""

@@ -1,0 +1,1 @@
+"""Supervised fine-tuning. Only `trainer` and `packed_forward` import torch."""
