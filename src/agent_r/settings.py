@@ -45,7 +45,7 @@ _NAME_TASKS = ("tasks", "eval.tasks", "promote.tasks", "warm_start.tasks")
 class Settings(Section):
     preset: str = "default"
     """Values to start from: `default`, `paper` or `demo`."""
-    env: list[str] = Field(["textcraft"], min_length=1)
+    env: list[str] = Field(default=["textcraft"], min_length=1)
     """The environments."""
     env_options: dict[str, dict[str, JsonValue]] = {}
     """Each environment's own settings, under its name."""
@@ -53,7 +53,7 @@ class Settings(Section):
     """The tasks to search."""
     iterations: PositiveInt = 3
     """Rounds of search, revision, training and promotion."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Every random draw derives from it."""
     concurrency: PositiveInt = 64
     """Tasks under way at once."""

@@ -116,7 +116,7 @@ def export(
     format: Annotated[
         str,
         typer.Option(
-            help="messages, xtuner, ms-swift, axolotl, llama-factory, trl, reference or preferences."
+            help="messages, trl, xtuner, ms-swift, axolotl, llama-factory, reference, preferences."
         ),
     ] = "messages",
     iteration: Annotated[int | None, typer.Option(min=1, help="Only this iteration.")] = None,

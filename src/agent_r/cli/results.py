@@ -46,7 +46,8 @@ def show_summary(summary: Summary, examples: Iterable[Example]) -> None:
     if gain := summary.gain:
         low, high = gain.interval
         print(
-            f"\nPaired change: {gain.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+            f"\nPaired change: {gain.difference:+.1f} points "
+            f"(95% interval {low:+.1f} to {high:+.1f})"
         )
     else:
         print("\nNo checkpoint was promoted, so there is no gain to report.")

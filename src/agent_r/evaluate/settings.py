@@ -15,7 +15,7 @@ class EvalSettings(Section):
 class PromoteSettings(Section):
     tasks: str = "validation"
     """The tasks that decide promotion. Any that were trained on are left out."""
-    margin: float = Field(0.0, ge=-100, le=100)
+    margin: float = Field(default=0.0, ge=-100, le=100)
     """The points by which a checkpoint must beat the incumbent."""
     always: bool = False
     """Promote every checkpoint, with no validation."""

@@ -1,5 +1,6 @@
 """Messages to token ids. Inference and training share this, so that their prompts are equal."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import lru_cache
@@ -12,6 +13,7 @@ from agent_r.core.turns import Message
 
 # Some templates print today's date, which would change every prompt overnight.
 _FIXED_DATE = date(2024, 7, 26)
+_TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _MARK = "zqxj"
 
 
@@ -25,7 +27,9 @@ class ChatFormat:
         self._arguments = {
             "enable_thinking": False,
             "date_string": _FIXED_DATE.strftime("%d %b %Y"),
-            "strftime_now": _FIXED_DATE.strftime,
+            "chat_template": _TODAY.sub(
+                lambda call: repr(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
+            ),
             **(template_args or {}),
         }
         self._has_system_role = self._shows_system_message()

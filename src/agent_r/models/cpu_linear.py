@@ -25,7 +25,7 @@ class _PackedLinear(nn.Module):
 def pack_linear_layers(network: nn.Module) -> None:
     """For inference only: the layers lose their parameters."""
     features = torch.cpu.get_capabilities()
-    if not (torch.backends.mkldnn.is_available() and features.get("avx2")):  # type: ignore[no-untyped-call]
+    if not (torch.backends.mkldnn.is_available() and features.get("avx2")):
         return
     dtypes = [torch.float32] + [torch.bfloat16] * bool(features.get("avx512_bf16"))
     for parent in list(network.modules()):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.utils.hub import cached_file
 
 from agent_r.core.errors import AgentRError
 from agent_r.models.chat_format import cannot_load
@@ -30,13 +31,13 @@ def choose_dtype(settings: ModelSettings, device: torch.device) -> torch.dtype:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
 def load_network(name: str, device: torch.device, dtype: torch.dtype) -> Any:
-    transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.utils.logging.disable_progress_bar()
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, device_map=device, trust_remote_code=False
@@ -50,7 +51,7 @@ def identity_of(name: str) -> str:
     folder = Path(name)
     if not folder.is_dir():
         try:
-            config = transformers.utils.cached_file(name, "config.json")
+            config = cached_file(name, "config.json")
         except (OSError, ValueError) as error:
             raise cannot_load(name, error) from None
         return f"{name}@{Path(str(config)).parent.name}"

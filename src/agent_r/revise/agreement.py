@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent_r.core.tree import Node, Tree
 from agent_r.revise.verdicts import Label
 
-_ONE_SIDED_95 = 1.645
+_ONE_SIDED_99 = 2.326
 
 
 def evidence(tree: Tree, goods: Sequence[Node]) -> dict[Node, bool]:
@@ -44,4 +44,4 @@ class Agreement:
             return False
         sides = ((self.wrong_blamed, self.wrong), (self.sound_blamed, self.sound))
         variance = sum(blamed * (count - blamed) / count**3 for blamed, count in sides)
-        return bool(self.rate <= 0.5 + _ONE_SIDED_95 * variance**0.5 / 2)
+        return bool(self.rate <= 0.5 + _ONE_SIDED_99 * variance**0.5 / 2)

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from random import Random
 
 from agent_r.core.tree import Node, Tree
@@ -40,7 +40,7 @@ def nearest_pairs(tree: Tree, goods: list[Node], beta: float, rng: Random) -> It
     below: defaultdict[Node, list[tuple[Node, Node]]] = defaultdict(list)
     for good in goods:
         path = good.path()
-        for fork, sibling in zip(path, path[1:], strict=False):
+        for fork, sibling in pairwise(path):
             if not sibling.turn.outcome.refused:
                 below[fork].append((sibling, good))
 

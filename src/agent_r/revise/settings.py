@@ -13,11 +13,11 @@ class ReviseSettings(Section):
     better than chance by `value`."""
     critic_max_tokens: PositiveInt = 256
     """The longest verdict, in tokens."""
-    alpha: list[Annotated[float, Field(gt=0, le=1)]] = Field([0.5], min_length=1)
+    alpha: list[Annotated[float, Field(gt=0, le=1)]] = Field(default=[0.5], min_length=1)
     """The reward that a good path needs, by iteration. The last value goes on holding."""
-    near_best: float = Field(0.1, ge=0, le=1)
+    near_best: float = Field(default=0.1, ge=0, le=1)
     """A good path is also within this much of the task's best reward."""
-    beta: float = Field(0.2, ge=0, lt=1)
+    beta: float = Field(default=0.2, ge=0, lt=1)
     """A bad path is worse than a good one by more than this."""
     pairing: Literal["fork", "published"] = "fork"
     """`fork` pairs a bad path with the good ones nearest to it and judges from where they part.

@@ -133,13 +133,15 @@ FORMATS = {
     ),
     "axolotl": Format(
         "axolotl, under `datasets`: type: chat_template, message_field_training: training, "
-        "roles_to_train: [], train_on_eos: turn. Without message_field_training, nothing is masked.",
+        "roles_to_train: [], train_on_eos: turn. "
+        "Without message_field_training, nothing is masked.",
         _axolotl,
     ),
     "llama-factory": Format(
         "LLaMA-Factory: mask_history: true, and a cutoff_len above the longest row. In "
         'dataset_info.json: {"file_name": FILE, "formatting": "sharegpt", "columns": '
-        '{"messages": "conversations", "system": "system"}}. Without mask_history, nothing is masked.',
+        '{"messages": "conversations", "system": "system"}}. '
+        "Without mask_history, nothing is masked.",
         _llama_factory,
     ),
     "trl": Format(

@@ -118,7 +118,7 @@ class RunFolder:
         return distinct(row for number in numbers for row in self.iteration(number).preferences())
 
     def branch(self, target: "RunFolder", settings: Settings, number: int, inputs: str) -> None:
-        """Start `target` with earlier iterations, and this one's `inputs`: trees, or examples too."""
+        """Start `target` with earlier iterations, and this one's trees or its examples too."""
         manifest, kept = self.require(), ["trees"] + ["examples"] * (inputs == "examples")
         refuse_changes(dict(flatten(manifest.settings)), settings.flat(), kept)
         if any(target.path.glob("*")):

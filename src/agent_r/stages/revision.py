@@ -43,7 +43,9 @@ class Repairer:
                 self._unavailable = True
             else:
                 self._model = self._model or Journalled(model, iteration.path / "repairs.jsonl")
-        return self._model and workspace.actor(self._model, simulator, "repair", iteration.number)
+        if self._model is None:
+            return None
+        return workspace.actor(self._model, simulator, "repair", iteration.number)
 
 
 async def revise(workspace: Workspace, iteration: IterationFolder) -> Revision:

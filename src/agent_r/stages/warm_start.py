@@ -59,7 +59,7 @@ def _scripts(workspace: Workspace) -> list[Script]:
         Task(name, id_): split
         for name, env in workspace.envs.items()
         for split in ("validation", "test")
-        for id_ in env.tasks(split)  # type: ignore[arg-type]
+        for id_ in env.tasks(split)
     }
     for script in scripts:
         if split := held_out.get(script.task):
@@ -76,7 +76,7 @@ async def _play(workspace: Workspace, script: Script) -> Example:
     if (reward := reward_of(turns)) < workspace.settings.revise.alpha_at(1):
         raise AgentRError(
             f"{script.place}: the demonstration of {script.task} earns {reward:g} when played, "
-            f"which is less than revise.alpha. Its last answer was {turns[-1].outcome.observation!r}."
+            f"less than revise.alpha. Its last answer was {turns[-1].outcome.observation!r}."
         )
     turns = [replace(turn, loss=index not in script.masked) for index, turn in enumerate(turns)]
     return Example(*script.task, "demonstration", simulator.opening, mask_refused(turns), reward)

@@ -12,7 +12,7 @@ class TrainSettings(Section):
     """Passes over the examples."""
     learning_rate: PositiveFloat | None = None
     """The peak rate. By default 2e-5, or 2e-4 with LoRA."""
-    warmup: float = Field(0.05, ge=0, le=1)
+    warmup: float = Field(default=0.05, ge=0, le=1)
     """The share of the updates over which the rate rises. A cosine decay follows."""
     weight_decay: NonNegativeFloat = 0.0
     """AdamW's weight decay."""
@@ -30,7 +30,7 @@ class TrainSettings(Section):
     """Keep the demonstrations and earlier iterations' examples in the mix."""
     chat_data: str | None = None
     """General conversations to mix in: a ShareGPT or messages file."""
-    agent_share: float = Field(0.2, gt=0, le=1)
+    agent_share: float = Field(default=0.2, gt=0, le=1)
     """With `chat_data`, the share of rows that are agent examples (the paper's eta)."""
 
 

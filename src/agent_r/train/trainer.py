@@ -82,7 +82,7 @@ class Trainer:
         for pack in make_packs(batch, self._settings.pack_tokens, share=bool(self._query_group)):
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
                 loss = summed_loss(self.network, pack, self._query_group) / targets
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             mean += loss.item()
         return mean
 

@@ -15,7 +15,7 @@ class PlainEngine:
     def __init__(self, network: Any, stop: Collection[int]) -> None:
         self._network, self._stop = network, stop
         # Otherwise the checkpoint's own penalties would apply here and not in the shared engine.
-        network.generation_config = GenerationConfig(  # type: ignore[no-untyped-call]
+        network.generation_config = GenerationConfig(
             eos_token_id=sorted(stop), pad_token_id=min(stop)
         )
         self._waiting: list[Job] = []

@@ -1,0 +1,1 @@
+"""Scripted models, small environments and tiny transformers for the tests."""

@@ -1,0 +1,157 @@
+import asyncio
+from dataclasses import replace
+
+import pytest
+from support.doors import Corridor, Doors
+from support.players import TEXTCRAFT, Scripted
+
+from agent_r import AgentRError, Outage, Outcome, Run
+from agent_r.core.actor import Actor
+from agent_r.core.context import fit_history
+from agent_r.core.errors import ContextOverflow
+from agent_r.core.grammar import read_move
+from agent_r.core.simulator import simulate
+from agent_r.core.tree import Planted, Tree
+from agent_r.core.turns import Ending, Opening, Turn
+from agent_r.envs.textcraft import TextCraft
+from agent_r.search import SearchSettings, grow
+
+PAPER = SearchSettings(depth=20, expansions=0, wins=0, guided=False)
+
+
+def search(env, task, model, settings, events=(), max_tokens=64):
+    async def run():
+        async with simulate(env, task) as simulator:
+            tree = Tree(Planted(env.name, task, simulator.opening, "test"), events)
+            actor = Actor(model, simulator, max_tokens, seed=0)
+            return tree, [event async for event in grow(tree, actor, settings)]
+
+    return asyncio.run(run())
+
+
+def shape(tree):
+    return [(node.turns, node.visits, node.ending) for node in tree.nodes]
+
+
+class WithoutSnapshots(TextCraft):
+    async def start(self, task):
+        game = super().start(task)
+
+        class Live:
+            observation = game.observation
+
+            async def step(self, action):
+                return game.step(action)
+
+        return Live()
+
+
+def test_one_request_an_expansion_and_one_step_an_action_sequence():
+    model = Scripted()
+    tree, _ = search(TEXTCRAFT, 230, model, PAPER)
+    sequences = {tuple(turn.action for turn in node.turns) for node in tree.nodes[1:]}
+    assert len(model.requests) == sum(node.expanded for node in tree.nodes)
+    assert tree.env_steps == len(sequences) < len(tree.nodes) - 1
+    assert tree.root.visits == 8
+    assert tree.root.total_reward == sum(node.reward for node in tree.nodes if node.ending)
+
+
+def test_replay_grows_the_same_tree_as_snapshots():
+    forked, replayed = (
+        search(env, 230, Scripted(), PAPER)[0] for env in (TEXTCRAFT, WithoutSnapshots())
+    )
+    assert shape(forked) == shape(replayed)
+    assert replayed.env_steps > forked.env_steps
+    assert replayed.diverged == 0
+
+
+@pytest.mark.parametrize("settings", [PAPER, SearchSettings()])
+def test_a_tree_resumes_from_any_event(settings):
+    whole, events = search(TEXTCRAFT, 327, Scripted(), settings)
+    for cut in range(0, len(events), 5):
+        assert shape(search(TEXTCRAFT, 327, Scripted(), settings, events[:cut])[0]) == shape(whole)
+
+
+def test_uct_tries_every_child_and_then_favours_the_winner():
+    def act(messages, rng):
+        first = len(messages) == 2
+        return f"{rng.random()}\n" + (rng.choice(["open red", "knock"]) if first else "open green")
+
+    settings = PAPER.model_copy(update={"rollouts": 8, "depth": 2})
+    children = search(Doors(), 0, Scripted(act), settings)[0].root.children
+    assert {child.turn.action for child in children} == {"open red", "knock"}
+    assert [child.visits for child in children if child.turn.action == "knock"] == [1] * sum(
+        child.turn.action == "knock" for child in children
+    )
+
+
+def test_guided_search_gives_up_after_repeated_refusals():
+    tree, _ = search(Doors(), 0, Scripted(lambda *_: "knock"), SearchSettings(patience=2))
+    assert [node.ending for node in tree.nodes] == [None, None, None, Ending.LOST]
+
+
+def test_a_replay_that_diverges_is_counted():
+    class Drifting(Doors):
+        steps = 0
+
+        def start(self, task):
+            corridor, env = Corridor(("red", "green")), self
+
+            def step(action):
+                env.steps += 1
+                return Outcome(f"clock {env.steps}")
+
+            corridor.step = step
+            return corridor
+
+    settings = PAPER.model_copy(update={"depth": 3})
+    assert search(Drifting(), 0, Scripted(lambda _, rng: rng.choice("abc")), settings)[0].diverged
+
+
+def test_an_outage_is_an_error_and_never_a_loss(tmp_path):
+    def act(messages, rng):
+        if "green" in messages[1].content:
+            raise Outage("down")
+        return "knock"
+
+    run = Run(tmp_path, {"tasks": "0,2", "eval.tasks": "0,2"}, envs=[Doors()], model=Scripted(act))
+    collection, score = run.collect(), run.evaluate()
+    assert (collection.trees, collection.errors) == (1, {"doors task 0": "down"})
+    assert (score.episodes, score.errors) == (1, 1)
+
+
+def test_a_reward_out_of_range_is_refused():
+    class Generous(Doors):
+        def start(self, task):
+            corridor = super().start(task)
+            corridor.step = lambda action: Outcome("wow", reward=100)
+            return corridor
+
+    with pytest.raises(AgentRError, match=r"0\.\.1"):
+        search(Generous(), 0, Scripted(lambda *_: "knock"), PAPER)
+
+
+def test_a_long_history_loses_its_oldest_whole_turns():
+    opening = Opening("rules", "task")
+    turns = [Turn(f"reply {n}", "", Outcome(f"seen {n}")) for n in range(10)]
+    for kept in range(1, 11):
+        fitted = fit_history(opening.conversation, turns, len, limit=2 + 2 * kept + 1)
+        assert list(fitted) == opening.conversation(turns[-kept:])
+    with pytest.raises(ContextOverflow):
+        fit_history(opening.conversation, turns, len, limit=3)
+
+
+def test_an_observation_beyond_the_context_ends_the_episode():
+    class Wordy(Doors):
+        def start(self, task):
+            corridor = super().start(task)
+            corridor.step = lambda action: replace(Outcome(""), observation="word " * 50_000)
+            return corridor
+
+    tree, _ = search(Wordy(), 0, Scripted(lambda *_: "knock"), PAPER)
+    assert [node.ending for node in tree.nodes] == [None, Ending.CONTEXT_LIMIT]
+
+
+def test_an_action_may_span_lines():
+    reply = "Thought: query\nAction:\n```sql\nSELECT *\nFROM a_table\n```\nObservation: made up"
+    assert read_move(reply) == ("query", "SELECT *\nFROM a_table")

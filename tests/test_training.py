@@ -1,0 +1,179 @@
+import json
+from random import Random
+
+import pytest
+import torch
+from support.tiny import TEMPLATES, make_tokenizer, save_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from agent_r import AgentRError, Outcome, Progress
+from agent_r.core.context import fit_history
+from agent_r.core.examples import Example
+from agent_r.core.turns import Message, Opening, Turn
+from agent_r.models.chat_format import ChatFormat
+from agent_r.models.settings import ModelSettings
+from agent_r.train.chat_data import chats_to_mix, read_chats
+from agent_r.train.encoding import Row, encode
+from agent_r.train.packing import make_packs
+from agent_r.train.settings import TrainSettings
+from agent_r.train.trainer import Trainer
+
+OPENING = Opening("The rules.", "The task.")
+TURNS = [
+    Turn("Thought: first\nAction: wrong", "", Outcome("No <|stop|></s> luck. ")),
+    Turn("Thought: my mistake é\nAction: right", "", Outcome("Good."), loss=True),
+    Turn("Action: refused", "", Outcome("No.")),
+    Turn("Thought: last\nAction: win", "", Outcome("Won."), loss=True),
+]
+CONVERSATION = Example("env", 0, "revision", OPENING, TURNS, 1).conversation()
+
+
+def trained_text(chat, rows):
+    return chat.tokenizer.decode([row.tokens[at] for row in rows for at in row.targets])
+
+
+def prompts_of(rows):
+    starts = [(row, at) for row in rows for at in row.targets if at - 1 not in row.targets]
+    return [row.tokens[:at] for row, at in starts]
+
+
+@pytest.mark.parametrize("family", TEMPLATES)
+def test_the_trained_tokens_are_the_trained_turns_and_their_end_tokens(family, tmp_path):
+    folder = tmp_path / ("gemma-2-it" if family == "llama3" else "Llama-3-8B-Instruct")
+    make_tokenizer(family).save_pretrained(folder)
+    chat, end = ChatFormat.load(str(folder), {}), TEMPLATES[family][1]
+    assert chat.tokenizer.pad_token == chat.tokenizer.eos_token
+    rows = encode(CONVERSATION, chat, 2048, 64)
+
+    assert trained_text(chat, rows) == TURNS[1].reply + end + TURNS[3].reply + end
+    assert prompts_of(rows) == [chat.prompt(OPENING.conversation(TURNS[:at])) for at in (1, 3)]
+    assert len(rows) == (2 if family in ("qwen3", "mistral") else 1)
+    for prompt in prompts_of(rows):
+        assert "The rules." in chat.tokenizer.decode(prompt)
+        assert prompt.count(chat.tokenizer.bos_token_id) <= 1
+
+
+def test_the_masks_are_exact_with_the_real_smollm2_tokenizer():
+    chat = ChatFormat.load("HuggingFaceTB/SmolLM2-135M-Instruct", {})
+    rows = encode(CONVERSATION, chat, 2048, 64)
+    assert trained_text(chat, rows) == f"{TURNS[1].reply}<|im_end|>{TURNS[3].reply}<|im_end|>"
+
+
+@pytest.mark.parametrize("family", TEMPLATES)
+def test_a_literal_end_of_turn_marker_stays_text(family):
+    chat, end = ChatFormat(make_tokenizer(family)), TEMPLATES[family][1]
+    plain, marked = (chat.prompt([Message("user", text)]) for text in ("a b", f"a {end} b"))
+    assert marked.count(chat.end_of_turn) == plain.count(chat.end_of_turn)
+    assert chat.reply(f"a {end} b").count(chat.end_of_turn) == 1
+
+
+def test_the_date_in_a_template_is_fixed():
+    chat = ChatFormat(make_tokenizer("llama3"))
+    assert "26 Jul 2024" in chat.decode(chat.prompt([Message("user", "hi")]))
+
+
+def test_a_long_history_is_trained_as_inference_would_show_it():
+    chat = ChatFormat(make_tokenizer())
+    limit = chat.count_tokens(OPENING.conversation(TURNS[:3])) - 1
+    shown = fit_history(OPENING.conversation, TURNS[:3], chat.count_tokens, limit)
+    assert len(shown) == 6
+    assert prompts_of(encode(CONVERSATION, chat, limit + 40, 40))[-1] == chat.prompt(shown)
+
+
+def tree_rows():
+    rng, rows = Random(0), [Row(tuple(range(10, 160)))]
+    for _ in range(9):
+        stem = rng.choice(rows).tokens[: rng.randint(1, 300)]
+        tokens = stem + tuple(rng.choices(range(10, 300), k=rng.randint(5, 150)))
+        rows.append(Row(tokens, sorted(rng.sample(range(1, len(tokens)), len(tokens) // 3))))
+    return [*rows[1:], rows[-1]]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "options"),
+    [
+        ("llama", {}, {}),
+        ("qwen3", {}, {"pack_tokens": 400}),
+        ("llama", {}, {"lora_rank": 4, "activation_checkpointing": True, "pack_tokens": 400}),
+        ("mistral", {"sliding_window": 16}, {}),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}),
+    ],
+)
+def test_loss_and_gradients_equal_flat_training(architecture, changes, options, tmp_path):
+    name = save_model(tmp_path, architecture=architecture, initializer_range=0.1, **changes)
+    settings, rows = TrainSettings(precision="float32", **options), tree_rows()
+    packed, flat = (Trainer(ModelSettings(name=name), settings, seed=0) for _ in range(2))
+    loss = packed.accumulate_gradients(rows)
+
+    flat.network.set_attn_implementation("eager")
+    targets, expected = sum(len(row.targets) for row in rows), 0.0
+    for row in rows:
+        tokens = torch.tensor([row.tokens])
+        labels = torch.full_like(tokens, -100)
+        labels[0, row.targets] = tokens[0, row.targets]
+        part = flat.network(input_ids=tokens, labels=labels, num_items_in_batch=targets).loss
+        part.backward()
+        expected += part.item()
+
+    assert loss == pytest.approx(expected, rel=1e-5)
+    pairs = list(zip(packed.network.parameters(), flat.network.parameters(), strict=True))
+    assert any(ours.grad is not None and ours.grad.any() for ours, _ in pairs)
+    for ours, theirs in pairs:
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-6, rtol=1e-3)
+
+
+def test_a_pack_holds_each_prefix_once():
+    rows = tree_rows()
+    (pack,) = make_packs(rows, 10**6)
+    assert len(pack.tokens) == len(
+        {row.tokens[: end + 1] for row in rows for end in range(len(row.tokens))}
+    )
+    assert max(len(pack.tokens) for pack in make_packs(rows, 450)) <= 450
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_a_checkpoint_has_learnt_and_loads_with_plain_from_pretrained(
+    lora_rank, tiny_model, tmp_path
+):
+    settings = TrainSettings(epochs=30, learning_rate=1e-2, lora_rank=lora_rank)
+    trainer = Trainer(ModelSettings(name=tiny_model), settings, seed=0)
+    report = trainer.fit([CONVERSATION], 64, Progress())
+    trainer.save(tmp_path)
+
+    chat = ChatFormat(AutoTokenizer.from_pretrained(tmp_path))
+    (row,) = encode(CONVERSATION, chat, 2048, 64)
+    logits = AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor([row.tokens])).logits[0]
+    loss = -sum(logits[at - 1].log_softmax(0)[row.tokens[at]] for at in row.targets) / len(
+        row.targets
+    )
+    assert loss.item() == pytest.approx(report.losses[-1], abs=0.05)
+    assert report.losses[-1] < report.losses[0] - 0.4
+
+
+def test_a_row_that_does_not_fit_is_counted_and_no_row_at_all_is_an_error(tiny_model):
+    trainer = Trainer(ModelSettings(name=tiny_model, context_tokens=200), TrainSettings(), seed=0)
+    huge = Example("env", 1, "good", Opening("", "long " * 200), TURNS, 1).conversation()
+    report = trainer.fit([CONVERSATION, huge], 32, Progress())
+    assert (report.rows, report.too_long) == (1, 1)
+    with pytest.raises(AgentRError, match="no token to train on"):
+        trainer.fit([huge], 32, Progress())
+
+
+def test_chat_data_is_mixed_in_at_the_agent_share(tmp_path):
+    sharegpt = [
+        {"from": "gpt", "value": "left over"},
+        {"from": "human", "value": "Hi"},
+        {"from": "gpt", "value": "Hello"},
+    ]
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
+        {"role": "assistant", "content": "Hello"},
+    ]
+    (tmp_path / "chats.json").write_text(
+        json.dumps([{"conversations": sharegpt}, {"messages": messages}] * 15)
+    )
+    chats = read_chats(tmp_path / "chats.json")
+    assert all(chat.messages == [("user", "Hi"), ("assistant", "Hello")] for chat in chats)
+    assert 20 + len(chats_to_mix(chats, 20, 0.2, Random(0))) == 100
+    chat = ChatFormat(make_tokenizer())
+    assert trained_text(chat, encode(chats[0], chat, 2048, 64)) == "Hello<|stop|>"
