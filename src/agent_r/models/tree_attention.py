@@ -16,7 +16,7 @@ from transformers import AttentionInterface
 Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
 """(layer, query, key, value, scale) -> output, each shaped (1, heads, tokens, width)."""
 
-_MOST_UNFUSED_KEYS = 1536
+_FEWEST_UNFUSED_ROWS, _MOST_UNFUSED_KEYS = 48, 1536
 _NAME = "agent_r_tree"
 _CHANGES_SCORES = ("softcap", "s_aux", "position_bias")
 
@@ -55,7 +55,8 @@ def attend_in_blocks(
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
     # The CPU's fused kernel gains nothing from bfloat16, where plain products run three times as
     # fast. They keep their scores for the backward pass, so long rows stay with the fused kernel.
-    if query.dtype == torch.bfloat16 and query.is_cpu and key.shape[2] <= _MOST_UNFUSED_KEYS:
+    unfused = query.shape[2] >= _FEWEST_UNFUSED_ROWS and key.shape[2] <= _MOST_UNFUSED_KEYS
+    if unfused and query.dtype == torch.bfloat16 and query.is_cpu:
         scores = torch.baddbmm(mask, query[0], key[0].mT, alpha=scale or query.shape[3] ** -0.5)
         return scores.softmax(dim=-1).bmm(value[0])[None]
     return scaled_dot_product_attention(query, key, value, mask, scale=scale)

@@ -10,7 +10,7 @@ from agent_r.core.token_ids import Tokens
 from agent_r.models.engine.sampling import uniform_draws
 
 # (tokens that must match earlier text, tokens then guessed). Longer matches guess right more.
-_GUESSES = ((8, 6), (5, 4), (3, 2), (2, 1))
+_GUESSES = ((20, 8), (8, 4), (4, 2), (3, 1))
 
 
 @dataclass

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from agent_r.core.seeds import derive_seed
 
+_ROWS_IN_CPU_CACHE = 8
+
 
 def uniform_draws(seed: int, replies: int, max_tokens: int) -> np.ndarray:
     """One number for every token that each reply might have."""
@@ -15,12 +17,17 @@ def uniform_draws(seed: int, replies: int, max_tokens: int) -> np.ndarray:
 
 def choose_tokens(logits: Tensor, temperatures: list[float], draws: np.ndarray) -> list[list[int]]:
     """For each row of `logits`, the token that each of that row's draws picks."""
-    if not any(temperatures):
-        return logits.argmax(dim=-1, keepdim=True).expand(-1, draws.shape[1]).tolist()
-    heat = torch.tensor(temperatures, device=logits.device)[:, None]
+    heats = torch.tensor(temperatures, device=logits.device)[:, None]
+    uniforms = torch.from_numpy(draws).to(logits.device)
+    rows = _ROWS_IN_CPU_CACHE if logits.is_cpu else len(logits)
+    parts = zip(logits.split(rows), heats.split(rows), uniforms.split(rows), strict=True)
+    return torch.cat([_choose(*part) for part in parts]).tolist()
+
+
+def _choose(logits: Tensor, heat: Tensor, draws: Tensor) -> Tensor:
+    if not heat.any():
+        return logits.argmax(dim=-1, keepdim=True).expand_as(draws)
     cumulative = (logits / heat.clamp(min=1e-4)).softmax(dim=-1).cumsum_(dim=-1)
-    targets = torch.from_numpy(draws).to(logits.device) * cumulative[:, -1:]
-    chosen = torch.searchsorted(cumulative, targets, right=True).clamp_(max=logits.shape[1] - 1)
-    if not all(temperatures):
-        chosen = torch.where(heat == 0, logits.argmax(dim=-1, keepdim=True), chosen)
-    return chosen.tolist()
+    chosen = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)
+    chosen.clamp_(max=logits.shape[1] - 1)
+    return chosen if heat.all() else chosen.where(heat > 0, logits.argmax(dim=-1, keepdim=True))
