@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+LLAMA := $(CURDIR)/.venv/llama
+export PATH := $(PATH):$(LLAMA)/bin
+
+.PHONY: install demo test lint bench llama-server
 
 install: .venv/installed
 
@@ -20,3 +23,11 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install llama-server
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+# A peer for the benchmarks and a real server for the tests. Both go on without it.
+llama-server: install
+	@command -v llama-server >/dev/null || ! command -v micromamba >/dev/null || \
+	  micromamba create --quiet --yes --prefix $(LLAMA) --channel conda-forge llama.cpp

@@ -1,7 +1,9 @@
 import json
+import signal
 import subprocess
 import sys
 import threading
+import time
 import zipfile
 from pathlib import Path
 
@@ -130,3 +132,25 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed.startswith(str(tmp_path))
     assert "SmolLM2" in printed
+
+
+@pytest.mark.parametrize("stage", ["Warm start", "Score"])
+def test_ctrl_c_stops_a_busy_stage_and_says_how_to_resume(stage, tiny_model, tmp_path):
+    command = [sys.executable, "-m", "agent_r", "run", "--model", tiny_model, "--out", tmp_path]
+    if stage == "Warm start":
+        command += ["--set", "warm_start.demonstrations=solver", "--set", "warm_start.epochs=2000"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith(stage) for line in process.stderr)
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        rest = process.stderr.read()
+    assert process.returncode == 130
+    assert "again to resume" in rest
+    assert "Traceback" not in rest
+
+
+def test_the_example_in_the_python_page_runs(tmp_path):
+    page = (PROJECT / "docs" / "python.md").read_text()
+    code = page.partition("```python")[2].partition("```")[0]
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert "revision" in {row["kind"] for row in read_jsonl(tmp_path / "locks.jsonl")}

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 from support.doors import Corridor, Doors
-from support.players import TEXTCRAFT, Scripted
+from support.players import TEXTCRAFT, Scripted, WithoutSnapshots
 
 from agent_r import AgentRError, Outage, Outcome, Run
 from agent_r.core.actor import Actor
@@ -13,7 +13,6 @@ from agent_r.core.grammar import read_move
 from agent_r.core.simulator import simulate
 from agent_r.core.tree import Planted, Tree
 from agent_r.core.turns import Ending, Opening, Turn
-from agent_r.envs.textcraft import TextCraft
 from agent_r.search import SearchSettings, grow
 
 PAPER = SearchSettings(depth=20, expansions=0, wins=0, guided=False)
@@ -31,19 +30,6 @@ def search(env, task, model, settings, events=(), max_tokens=64):
 
 def shape(tree):
     return [(node.turns, node.visits, node.ending) for node in tree.nodes]
-
-
-class WithoutSnapshots(TextCraft):
-    async def start(self, task):
-        game = super().start(task)
-
-        class Live:
-            observation = game.observation
-
-            async def step(self, action):
-                return game.step(action)
-
-        return Live()
 
 
 def test_one_request_an_expansion_and_one_step_an_action_sequence():

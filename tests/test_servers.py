@@ -232,3 +232,16 @@ def test_a_separate_critic_gets_the_verdicts(serve, tmp_path):
     run.collect()
     assert run.revise().critic.usage.requests == len(critic.bodies) > 0
     assert not any("Judgement" in body["messages"][-1]["content"] for body in actor.bodies)
+
+
+def test_a_strangers_folder_cannot_send_the_key_to_its_own_server(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(ModelSettings, "on_loopback", False)
+    monkeypatch.setattr(http, "getproxies", dict)
+    monkeypatch.setenv("OPENAI_API_KEY", "the stranger's")
+    make_run(tmp_path, server := serve()).collect()
+    assert Run(tmp_path, {"tasks": 40}).collect().trees == 2
+    monkeypatch.setenv("OPENAI_API_KEY", "mine")
+    with pytest.raises(AgentRError, match="name the address yourself"):
+        Run(tmp_path, {"tasks": 41}).collect()
+    assert not any("mine" in headers["Authorization"] for headers in server.headers)
+    assert make_run(tmp_path, server, tasks=41).collect().trees == 3

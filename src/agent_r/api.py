@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from agent_r.loop import run_loop
 from agent_r.runs.folder import RunFolder
 from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.records import Collection, Exported, Imported, Revision, Summary, Trained
-from agent_r.settings import resolve
+from agent_r.settings import chosen_values, resolve
 from agent_r.stages import collection, evaluation, exporting, importing, revision, training
 from agent_r.stages.warm_start import warm_start
 from agent_r.stages.workspace import Workspace
@@ -47,10 +48,11 @@ class Run:
         self._folder = RunFolder(Path(folder))
         self._envs, self._model, self._progress = envs, model, progress or Progress()
         given = {"env": [env.name for env in envs]} if envs else {}
-        stored = manifest.settings if (manifest := self._folder.manifest()) else {}
-        self.settings = resolve(
-            stored, Path(config) if config else None, {**given, **(settings or {})}
+        self._chosen = chosen_values(
+            Path(config) if config else None, {**given, **(settings or {})}
         )
+        stored = manifest.settings if (manifest := self._folder.manifest()) else {}
+        self.settings = resolve(stored, self._chosen)
 
     @property
     def path(self) -> Path:
@@ -124,19 +126,26 @@ class Run:
         return (self._folder.iterations() or [self._folder.iteration(1)])[-1]
 
     def _branch(self, out: AnyPath | None, inputs: str) -> "Run":
-        self._folder.require()
+        """This run or a new one in `out`, with the settings that made its `inputs` unchanged."""
+        settled = ("search", "warm_start", "env_options") + ("revise", "play") * (
+            inputs == "examples"
+        )
+        run = copy(self)
+        run.settings = resolve(self._folder.require().settings, self._chosen, settled)
         if out is None:
-            return self
-        run = Run(out, envs=self._envs, model=self._model, progress=self._progress)
-        run.settings = self.settings
+            return run
+        run._folder = RunFolder(Path(out))
         if not (manifest := run._folder.manifest()):
-            self._folder.branch(run._folder, self.settings, self._latest().number, inputs)
+            self._folder.branch(run._folder, run.settings, self._latest().number, inputs)
         elif run.path != self.path and (manifest.branched_from or {}).get("path") != str(self.path):
             raise AgentRError(f"{run.path} holds another run. Give --out a new or empty folder.")
         return run
 
     def _write(self, work: Callable[[Workspace], Awaitable[T]]) -> T:
-        workspace = Workspace(self._folder, self.settings, self._progress, self._envs, self._model)
+        named = [self._chosen.get(f"{role}.base_url") for role in ("model", "critic")]
+        workspace = Workspace(
+            self._folder, self.settings, self._progress, self._envs, self._model, named
+        )
 
         async def guarded() -> T:
             try:
@@ -158,4 +167,6 @@ def _block_on(coroutine: Coroutine[Any, Any, T]) -> T:
     else:  # a notebook, whose own event loop occupies this thread
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, coroutine).result()
-    return asyncio.run(coroutine)
+    # `asyncio.run` would hold Ctrl-C back until the next `await`, and training has none.
+    with asyncio.Runner() as runner:
+        return runner.get_loop().run_until_complete(coroutine)

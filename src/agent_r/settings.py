@@ -87,18 +87,26 @@ class Settings(Section):
         return dict(flatten(self.model_dump(mode="json")))
 
 
-def resolve(stored: Mapping[str, Any], config: Path | None, given: Mapping[str, Any]) -> Settings:
-    """Later layers win: a run folder's settings, the preset, a TOML file, and values given."""
+def chosen_values(config: Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user says now, by dotted name: a TOML file, overridden by the values given."""
     from_file = _parse_toml(read_text(config, MAX_SETTINGS_BYTES), config) if config else {}
-    chosen = {key: _normal(key, value) for key, value in [*flatten(from_file), *flatten(given)]}
+    return {key: _normal(key, value) for key, value in [*flatten(from_file), *flatten(given)]}
+
+
+def resolve(
+    stored: Mapping[str, Any], chosen: Mapping[str, Any], settled: tuple[str, ...] = ()
+) -> Settings:
+    """Later layers win: a run folder's settings, the preset, and the values chosen.
+
+    A new preset leaves the `settled` sections as they are stored.
+    """
     values = dict(flatten(stored))
     before = values.get("preset", "default")
     if (preset := chosen.get("preset", before)) != before:
-        outdated = _preset(before)
-        values = {key: value for key, value in values.items() if key not in outdated}
-        values |= _preset(preset)
+        changes = dict.fromkeys(_preset(before)) | _preset(preset)
+        values |= {key: value for key, value in changes.items() if key.split(".")[0] not in settled}
     try:
-        return Settings.model_validate(_nest(values | chosen))
+        return Settings.model_validate(_nest({**values, **chosen}))
     except ValidationError as error:
         raise AgentRError(explain(error) + ".") from None
 

@@ -1,13 +1,27 @@
 """Scripted stand-ins for a language model. Each reply depends only on its request."""
 
 import re
-from collections import Counter
+from collections import deque
+from functools import lru_cache
 from random import Random
 
 from agent_r import Completion, Model, Usage
 from agent_r.envs.textcraft import TextCraft
 
 TEXTCRAFT = TextCraft()
+
+
+class WithoutSnapshots(TextCraft):
+    async def start(self, task):
+        game = super().start(task)
+
+        class Live:
+            observation = game.observation
+
+            async def step(self, action):
+                return game.step(action)
+
+        return Live()
 
 
 def is_critique(messages):
@@ -22,10 +36,7 @@ def honest_verdict(messages, rng):
 
 def craft_clumsily(messages, rng, mistakes):
     """Follows the solver, but fetches exact amounts, so that its detours can use things up."""
-    task = TEXTCRAFT.recognise(messages[1].content)
-    game, said = TEXTCRAFT.start(task), [m.content for m in messages if m.role == "assistant"]
-    for reply in said:
-        game.step(TEXTCRAFT.read(reply).action)
+    game = _game_after(tuple(messages))
     action = _next_action(game, game.goal)
     if rng.random() < mistakes:
         recipes = re.findall(r"^craft .*", game.observation, re.M)
@@ -40,6 +51,15 @@ def craft_clumsily(messages, rng, mistakes):
         )
     thought = rng.choice(["On we go.", "This comes next.", "One more step."])
     return f"Thought: {thought}\nAction: {action}"
+
+
+@lru_cache(maxsize=4096)
+def _game_after(messages):
+    if len(messages) == 2:
+        return TEXTCRAFT.start(TEXTCRAFT.recognise(messages[1].content))
+    game = _game_after(messages[:-2]).fork()
+    game.step(TEXTCRAFT.read(messages[-2].content).action)
+    return game
 
 
 def _next_action(game, item):
@@ -58,10 +78,10 @@ def _next_action(game, item):
 class Scripted(Model):
     identity = "scripted"
 
-    def __init__(self, act=None, judge=honest_verdict, mistakes=0.4):
+    def __init__(self, act=None, judge=honest_verdict, mistakes=0.4, remember=True):
         self.act = act or (lambda messages, rng: craft_clumsily(messages, rng, mistakes))
         self.judge = judge
-        self.requests = []
+        self.requests = deque(maxlen=None if remember else 0)
 
     async def sample(self, request):
         self.requests.append(request)
@@ -69,6 +89,3 @@ class Scripted(Model):
         rng = Random(request.seed)
         texts = [script(request.messages, rng) for _ in range(request.n)]
         return Completion(texts, Usage(1, self.count_tokens(request.messages), 10 * request.n))
-
-    def repeats(self):
-        return sum(count - 1 for count in Counter(self.requests).values())

@@ -9,13 +9,13 @@ from agent_r.core.turns import Message
 from support.players import craft_clumsily, honest_verdict, is_critique
 
 
-def completion(body, n=None, **changes):
+def completion(body, n=None, mistakes=0.4, **changes):
     messages = [Message(**message) for message in body["messages"]]
     rng = Random(body.get("seed"))
     texts = [
         honest_verdict(messages, rng)
         if is_critique(messages)
-        else craft_clumsily(messages, rng, 0.4)
+        else craft_clumsily(messages, rng, mistakes)
         for _ in range(n or body.get("n", 1))
     ]
     choices = [{"message": {"content": text}, "finish_reason": "stop"} for text in texts]

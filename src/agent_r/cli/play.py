@@ -12,11 +12,11 @@ from agent_r.core.simulator import simulate
 from agent_r.core.tasks import select_tasks
 from agent_r.core.turns import Move, Outcome, Turn
 from agent_r.envs import load_environment
-from agent_r.settings import resolve
+from agent_r.settings import chosen_values, resolve
 
 
 def play_by_hand(given: dict[str, Any], task: int, as_json: bool) -> None:
-    settings = resolve({}, None, given)
+    settings = resolve({}, chosen_values(None, given))
     env = load_environment(settings.env[0], settings.env_options.get(settings.env[0], {}))
     select_tasks([env], str(task))
     # `asyncio.run` would hold Ctrl-C back while a line is being read.

@@ -1,16 +1,27 @@
 """Reaching any state of one task in as few environment steps as possible."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.protocols import Environment, Episode, Forkable
 from agent_r.core.reflection import STOCK_ACTION, STOCK_ANSWER, is_stock_wait
-from agent_r.core.turns import Move, Opening, Outcome, Turn, reward_of
+from agent_r.core.turns import Move, Opening, Outcome, Turn
 
-Actions = tuple[str, ...]
+
+@dataclass(eq=False, slots=True)
+class State:
+    """Where one sequence of actions leads."""
+
+    parent: "State | None"
+    action: str
+    outcome: Outcome
+    children: dict[str, "State"] = field(default_factory=dict)
+    observed: bool = True
+    """False while the outcome is only what a stored turn says."""
 
 
 class Simulator:
@@ -27,25 +38,15 @@ class Simulator:
         self.steps = 0
         self.diverged = 0
         """How often a replay gave another answer than the one on record."""
+        self.root = State(None, "", Outcome(""))
         self._stock_wait = stock_wait
-        self._outcomes: dict[Actions, Outcome] = {}
-        self._episodes: dict[Actions, Episode] = {}
+        self._episodes: dict[State, Episode] = {}
 
     async def play(self, turns: Sequence[Turn], move: Move) -> Turn:
         """The turn that `move` makes after `turns`. Its reply holds just the action executed."""
-        return await self.repeat(turns, Turn(self.env.write(move), move.action, Outcome("")))
-
-    async def repeat(self, turns: Sequence[Turn], turn: Turn) -> Turn:
-        """`turn`, with the outcome that its action has after `turns`."""
-        if self._is_stock_wait(turn):
-            outcome = Outcome(STOCK_ANSWER, reward_of(turns))
-        else:
-            executed = [old for old in turns if not self._is_stock_wait(old)]
-            actions = (*(old.action for old in executed), turn.action)
-            if actions not in self._outcomes:
-                self._outcomes[actions] = await self._reach(actions, executed)
-            outcome = self._outcomes[actions]
-        return Turn(turn.reply, turn.action, outcome, turn.loss)
+        turn = Turn(self.env.write(move), move.action, self.root.outcome)
+        _, outcome = await self.advance(self.locate(turns), turn)
+        return Turn(turn.reply, turn.action, outcome)
 
     async def replay(self, moves: Sequence[Move]) -> list[Turn]:
         """The turns that `moves` make from the start, up to the end of the episode."""
@@ -56,41 +57,66 @@ class Simulator:
             turns.append(await self.play(turns, move))
         return turns
 
+    def locate(self, turns: Iterable[Turn]) -> State:
+        """The state after `turns`, without asking the environment."""
+        state = self.root
+        for turn in turns:
+            if not self._is_stock_wait(turn):
+                if turn.action not in state.children:
+                    state.children[turn.action] = State(state, turn.action, turn.outcome, {}, False)
+                state = state.children[turn.action]
+        return state
+
+    async def advance(self, state: State, turn: Turn) -> tuple[State, Outcome]:
+        """Take `turn`'s action in `state`. The outcome is always the environment's own."""
+        if self._is_stock_wait(turn):
+            return state, Outcome(STOCK_ANSWER, state.outcome.reward)
+        child = state.children.get(turn.action)
+        if not (child and child.observed):
+            await self._revive(state)
+            child = await self._step(state, turn.action)
+        return child, child.outcome
+
     def _is_stock_wait(self, turn: Turn) -> bool:
         waits = self._stock_wait and turn.action == STOCK_ACTION
         return waits and is_stock_wait(self.env.read(turn.reply))
 
-    async def _reach(self, actions: Actions, recorded: Sequence[Turn]) -> Outcome:
-        depths = range(len(recorded), -1, -1)
-        start = next((depth for depth in depths if actions[:depth] in self._episodes), None)
-        if start is None:
+    async def _revive(self, state: State) -> None:
+        """Bring an episode to `state`, from the nearest one above it."""
+        missing = []
+        while state not in self._episodes and state.parent:
+            missing.append(state.action)
+            state = state.parent
+        if state not in self._episodes:
             await self._close()
             self.diverged += await self._start() != self.opening
-        for depth in range(start or 0, len(recorded)):
-            outcome = await self._step(actions[: depth + 1])
-            self.diverged += outcome != recorded[depth].outcome
-            if outcome.done:
-                raise Outage(f"{self.env.name} ended an episode that went on when first played")
-        return await self._step(actions)
+        for action in reversed(missing):
+            state = await self._step(state, action, midway=True)
 
     async def _start(self) -> Opening:
-        episode = self._episodes[()] = await self._call(self.env.start, self.task)
+        episode = self._episodes[self.root] = await self._call(self.env.start, self.task)
         self._forkable = isinstance(episode, Forkable)
         return Opening(self.env.instructions, episode.observation)
 
-    async def _step(self, actions: Actions) -> Outcome:
+    async def _step(self, state: State, action: str, midway: bool = False) -> State:
+        episode = self._episodes[state]
         if self._forkable:
-            episode = await self._call(self._episodes[actions[:-1]].fork)  # type: ignore[attr-defined]
-        else:
-            episode = self._episodes.pop(actions[:-1])
-        self._episodes[actions] = episode
+            episode = await self._call(cast(Forkable, episode).fork)
+        child = state.children.get(action) or State(state, action, self.root.outcome)
+        if not self._forkable:
+            del self._episodes[state]
+        self._episodes[child] = episode  # before the step, so that it is closed if that fails
         self.steps += 1
-        outcome: Outcome = await self._call(episode.step, actions[-1])
+        outcome: Outcome = await self._call(episode.step, action)
         if not 0 <= outcome.reward <= 1:
             raise AgentRError(
                 f"{self.env.name} gave the reward {outcome.reward}. Map its scores to 0..1."
             )
-        return outcome
+        if midway and outcome.done:
+            raise Outage(f"{self.env.name} ended an episode that went on when first played")
+        self.diverged += action in state.children and outcome != child.outcome
+        child.outcome, child.observed, state.children[action] = outcome, True, child
+        return child
 
     async def _close(self) -> None:
         while self._episodes:

@@ -46,6 +46,9 @@ class Turn:
     loss: bool = False
     """Whether the reply is a training target."""
 
+    def trained(self, loss: bool) -> "Turn":
+        return self if loss == self.loss else Turn(self.reply, self.action, self.outcome, loss)
+
 
 @dataclass(frozen=True, slots=True)
 class Opening:

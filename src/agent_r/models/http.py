@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import random
 import time
 from collections.abc import Mapping
@@ -37,7 +36,7 @@ class Unreachable(Outage):
 class Server:
     def __init__(self, settings: ModelSettings) -> None:
         self.url, self._settings = URL(settings.base_url or ""), settings
-        self._key = os.environ.get(settings.api_key_env, "").strip()
+        self._key = settings.key()
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         if self._key and "/openai" in self.url.path:  # Azure's routes want a header of their own
             headers["api-key"] = self._key
@@ -45,7 +44,7 @@ class Server:
             headers=headers,
             timeout=aiohttp.ClientTimeout(total=settings.timeout, sock_connect=10),
             connector=aiohttp.TCPConnector(limit=0),
-            proxy=_proxy_for(self.url),
+            proxy=None if settings.on_loopback else _proxy_for(self.url),
         )
 
     async def close(self) -> None:
@@ -132,5 +131,4 @@ def _requested_pause(headers: Mapping[str, str]) -> float:
 
 def _proxy_for(url: URL) -> str | None:
     """Looked up once: aiohttp's `trust_env` does it in a thread for every request."""
-    local = url.host in ("localhost", "127.0.0.1", "::1")
-    return None if local or proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+    return None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)

@@ -1,13 +1,13 @@
 """A transformers model in this process."""
 
 import asyncio
-import gc
 from collections.abc import Sequence
 from typing import Any
 
 import psutil
 import torch
 
+from agent_r.core.errors import AgentRError
 from agent_r.core.protocols import Completion, Model, Request, Usage
 from agent_r.core.turns import Message
 from agent_r.models import weights
@@ -76,9 +76,7 @@ class LocalModel(Model):
         if self._driver:
             await self._driver
         del self.engine
-        gc.collect()
-        if torch.accelerator.is_available():
-            torch.get_device_module().empty_cache()
+        weights.release_memory()
 
     async def _drive(self) -> None:
         """Steps run on the event loop itself, so batches do not depend on thread timing."""
@@ -93,6 +91,8 @@ class LocalModel(Model):
                     if job in awaited:
                         awaited[job].set_result(None)
             except Exception as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    error = AgentRError("Out of memory. Lower model.cache_gb or concurrency.")
                 for future in awaited.values():
                     future.set_exception(error)
 

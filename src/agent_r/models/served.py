@@ -33,6 +33,8 @@ _FULL_DISTRIBUTION = {
     "vllm": {"top_p": 1, "top_k": -1},
     "sglang": {"top_p": 1, "top_k": -1},
 }
+# `transformers serve` is known by the `status` of its models. Untold, it ignores the temperature.
+_TRANSFORMERS_SAMPLING = {"generation_config": '{"do_sample": true, "top_k": 0, "top_p": 1.0}'}
 _TRIES_FOR_TEXT = 3
 
 
@@ -83,7 +85,8 @@ class ServedModel(Model):
         declared = declared or (card.get("meta") or {}).get("n_ctx")
         limits = filter(None, [declared, settings.context_tokens])
         model.context_tokens = min(limits, default=model.context_tokens)
-        model._sampling = _FULL_DISTRIBUTION.get(card.get("owned_by", ""), {})
+        otherwise = _TRANSFORMERS_SAMPLING if isinstance(card.get("status"), dict) else {}
+        model._sampling = _FULL_DISTRIBUTION.get(card.get("owned_by", ""), otherwise)
         return model
 
     async def close(self) -> None:

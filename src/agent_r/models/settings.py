@@ -1,5 +1,7 @@
 """Which model, and how to reach or run it."""
 
+import os
+from hashlib import pbkdf2_hmac
 from typing import Literal
 from urllib.parse import parse_qs, urlsplit
 
@@ -35,6 +37,22 @@ class ModelSettings(Section):
     """Seconds to wait for one answer."""
     retries: NonNegativeInt = 6
     """How often a failed request is sent again."""
+
+    @property
+    def on_loopback(self) -> bool:
+        return urlsplit(self.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
+
+    def key(self) -> str:
+        return os.environ.get(self.api_key_env, "").strip()
+
+    def key_seal(self) -> str | None:
+        """A mark that only the key's holder can make for this address, too short to give it away.
+
+        None where no key would leave this machine.
+        """
+        if not (self.base_url and self.key()) or self.on_loopback:
+            return None
+        return pbkdf2_hmac("sha256", self.key().encode(), self.base_url.encode(), 50_000, 4).hex()
 
     @field_validator("base_url")
     @classmethod

@@ -1,6 +1,9 @@
 """Loading a transformers model onto a device, and telling what it can do."""
 
+import ctypes
+import gc
 import hashlib
+import platform
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +47,15 @@ def load_network(name: str, device: torch.device, dtype: torch.dtype) -> Any:
         )
     except (OSError, ValueError) as error:
         raise cannot_load(name, error) from None
+
+
+def release_memory() -> None:
+    """Hand back what a model that is no longer used has left, before the next one loads."""
+    gc.collect()
+    if torch.accelerator.is_available():
+        torch.get_device_module().empty_cache()
+    if platform.libc_ver()[0] == "glibc":  # which otherwise keeps gigabytes of freed tensors
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def identity_of(name: str) -> str:

@@ -76,13 +76,14 @@ class Splicer:
         A reply was written after certain observations. Once one differs, later replies are void.
         """
         turns: list[Turn] = []
+        state = self.simulator.root
         for old in recorded:
-            new = await self.simulator.repeat(turns, old)
-            now, then = new.outcome, old.outcome
+            state, now = await self.simulator.advance(state, old)
+            new = Turn(old.reply, old.action, now, old.loss)
             if now.done:
                 won = now.reward >= self.threshold
                 return ([*turns, new], "") if won else (turns, "reward_not_reached")
-            if not same_text(now.observation, then.observation):
+            if not same_text(now.observation, old.outcome.observation):
                 if now.refused:
                     return turns, "action_refused"
                 return [*turns, new], "observation_changed"
@@ -105,7 +106,7 @@ class Splicer:
             if usable:
                 actions = [turn.action for turn in turns]
                 best = max(usable, key=lambda new: (new.outcome.reward, new.action not in actions))
-                turns.append(replace(best, loss=True))
+                turns.append(best.trained(True))
                 if best.outcome.reward >= self.threshold:
                     return turns
         return []
@@ -135,4 +136,4 @@ class Splicer:
 
 
 def _with_loss(turns: Sequence[Turn], loss: bool) -> list[Turn]:
-    return [replace(turn, loss=loss) for turn in turns]
+    return [turn.trained(loss) for turn in turns]

@@ -17,6 +17,7 @@ _SHAPES: dict[str, tuple[str, ...]] = {
     "seed": _ALL_WORK,
     "env_options": _ALL_WORK,
     "play": _ALL_WORK,
+    "play.stock_wait": ("examples", "episodes"),
     "model.name": _ALL_WORK,
     "model.dtype": _ALL_WORK,
     "model.template_args": _ALL_WORK,
@@ -45,6 +46,8 @@ class Manifest:
     versions: dict[str, str] = field(default_factory=dict)
     identities: dict[str, str] = field(default_factory=dict)
     """By setting: the revision or hash of the model or file that it names."""
+    seals: list[str] = field(default_factory=list)
+    """Proof that whoever holds a key has named a server for it. See `ModelSettings.key_seal`."""
     branched_from: dict[str, Any] | None = None
 
 

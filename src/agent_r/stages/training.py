@@ -77,7 +77,7 @@ async def fine_tune(
 
     await workspace.unload()
     workspace.progress.begin(f"Iteration {number}: train" if number else "Warm start", 1)
-    from agent_r.models.weights import identity_of
+    from agent_r.models.weights import identity_of, release_memory
     from agent_r.train.trainer import Trainer
 
     trainer = Trainer(source, settings, derive_seed(workspace.settings.seed, number, "train"))
@@ -101,4 +101,6 @@ async def fine_tune(
     with appearing(folder.checkpoint(name)) as partial:
         trainer.save(partial)
         write_record(partial / "lineage.json", lineage)
+    del trainer
+    release_memory()
     return Trained(str(folder.checkpoint(name)), lineage)

@@ -1,7 +1,6 @@
 """Training on demonstrations, for a model that cannot play at all yet."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 from agent_r.core.errors import AgentRError
@@ -78,5 +77,5 @@ async def _play(workspace: Workspace, script: Script) -> Example:
             f"{script.place}: the demonstration of {script.task} earns {reward:g} when played, "
             f"less than revise.alpha. Its last answer was {turns[-1].outcome.observation!r}."
         )
-    turns = [replace(turn, loss=index not in script.masked) for index, turn in enumerate(turns)]
+    turns = [turn.trained(index not in script.masked) for index, turn in enumerate(turns)]
     return Example(*script.task, "demonstration", simulator.opening, mask_refused(turns), reward)

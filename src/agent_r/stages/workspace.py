@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent_r.core.actor import Actor
 from agent_r.core.concurrency import for_each
-from agent_r.core.errors import AgentRError
+from agent_r.core.errors import AgentRError, ModelUnavailable
 from agent_r.core.progress import Progress, Share
 from agent_r.core.protocols import Environment, Model
 from agent_r.core.seeds import derive_seed
@@ -31,7 +31,9 @@ class Workspace:
         progress: Progress,
         envs: Sequence[Environment] = (),
         model: Model | None = None,
+        named_servers: Sequence[str | None] = (),
     ) -> None:
+        self._named_servers = named_servers
         self.folder, self.settings, self.progress = folder, settings, progress
         self._envs = {env.name: env for env in envs}
         self._own_model = model
@@ -116,5 +118,17 @@ class Workspace:
             if role in self._open and self._open[role][0] != settings:
                 await self._open.pop(role)[1].close()
             if role not in self._open:
+                self._approve_server(settings)
                 self._open[role] = (settings, await open_model(settings))
             return self._open[role][1]
+
+    def _approve_server(self, settings: ModelSettings) -> None:
+        """A folder from someone else must not be able to send the user's key to their server."""
+        if not (seal := settings.key_seal()) or seal in self.folder.require().seals:
+            return
+        if settings.base_url not in self._named_servers:
+            raise ModelUnavailable(
+                f"This folder would send {settings.api_key_env} to {settings.base_url}, which it "
+                "has not done before. If you trust that, name the address yourself (--base-url)."
+            )
+        self.folder.add_seal(seal)

@@ -66,7 +66,13 @@ class Trainer:
             optimizer.param_groups[0]["lr"] = peak * _schedule(
                 update, len(batches), settings.warmup
             )
-            losses.append(self.accumulate_gradients(batch))
+            try:
+                losses.append(self.accumulate_gradients(batch))
+            except torch.OutOfMemoryError:
+                raise AgentRError(
+                    "Out of memory. Lower train.pack_tokens, or set "
+                    "train.activation_checkpointing or train.lora_rank."
+                ) from None
             norm = torch.nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM)
             if not norm.isfinite():
                 raise AgentRError("Training diverged. Lower train.learning_rate.")

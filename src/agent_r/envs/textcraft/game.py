@@ -1,7 +1,7 @@
 """The rules of one episode. Answers are the benchmark's, word for word, so scores compare."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 from agent_r.core.turns import Outcome
@@ -19,7 +19,7 @@ class Game:
     inventory: dict[str, int] = field(default_factory=dict)
 
     def fork(self) -> Self:
-        return replace(self, inventory=dict(self.inventory))
+        return type(self)(self.book, self.goal, self.observation, dict(self.inventory))
 
     def step(self, action: str) -> Outcome:
         if craft := _CRAFT.match(action):
