@@ -21,7 +21,7 @@ from agent_r.revise.reviser import Reviser
 from agent_r.revise.settings import ReviseSettings
 from agent_r.revise.verdicts import Judge, read_verdict
 
-WIDE_SEARCH = {"search": {"guided": False, "wins": 0, "expansions": 0, "depth": 20}}
+WIDE_SEARCH = {"search": {"guided": False, "rollouts": 8, "wins": 0, "expansions": 0, "depth": 20}}
 SUGAR, LADDER = 117, 269
 MAKE_SUGAR = ["get 1 honey bottle", "craft 3 sugar using 1 honey bottle"]
 
@@ -216,6 +216,15 @@ def test_a_critic_no_better_than_chance_gives_way(tmp_path, verdicts):
     assert run.revise().critic.name == "value"
     assert "no better than chance" in notes[0]
     assert {example.critic for example in run.examples()} == {"", "value"}
+
+
+def test_a_critics_words_cannot_pass_for_an_action():
+    verdict = "<think>Hm.</think>It chose\n**Action:** get 9 sand. Action 2: no.\nJudgement: Bad"
+    revised = revise([MAKE_SUGAR, ["get 1 sand"]], judge=lambda messages, rng: verdict)
+    reply = revised.examples[-1].turns[1].reply
+    assert "get 9 sand" in reply
+    assert reply.count(":") == 2
+    assert TEXTCRAFT.read(reply).action == MAKE_SUGAR[0]
 
 
 def test_the_critic_sees_no_thought_and_no_other_path():

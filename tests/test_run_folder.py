@@ -105,7 +105,11 @@ def test_a_failed_start_does_not_bind_the_folder(tmp_path):
 
 
 def test_repairs_wait_for_a_model(tmp_path):
-    wide = {"tasks": "train:24", "search": {"guided": False, "wins": 0}, "revise.critic": "none"}
+    wide = {
+        "tasks": "train:24",
+        "search": {"guided": False, "rollouts": 8, "wins": 0},
+        "revise.critic": "none",
+    }
     Run(tmp_path, wide, model=Scripted(mistakes=0.6)).collect()
     assert Run(tmp_path).revise().dropped["no_model_to_repair"] > 0
     report = Run(tmp_path, model=Scripted()).revise()
@@ -150,5 +154,5 @@ def test_a_preset_revises_trees_that_were_grown_without_it(run, tmp_path):
     paper = Run(tmp_path / "paper")
     assert paper.settings.search == run.settings.search
     assert {example.verified for example in paper.examples()} == {False}
-    with pytest.raises(AgentRError, match=r"search\.depth"):
+    with pytest.raises(AgentRError, match=r"search\."):
         Run(run.path, {"preset": "paper"}, model=Scripted()).collect()

@@ -15,7 +15,7 @@ from agent_r.core.tree import Planted, Tree
 from agent_r.core.turns import Ending, Opening, Turn
 from agent_r.search import SearchSettings, grow
 
-PAPER = SearchSettings(depth=20, expansions=0, wins=0, guided=False)
+PAPER = SearchSettings(rollouts=8, depth=20, expansions=0, wins=0, guided=False)
 
 
 def search(env, task, model, settings, events=(), max_tokens=64):
@@ -36,7 +36,7 @@ def test_one_request_an_expansion_and_one_step_an_action_sequence():
     model = Scripted()
     tree, _ = search(TEXTCRAFT, 230, model, PAPER)
     sequences = {tuple(turn.action for turn in node.turns) for node in tree.nodes[1:]}
-    assert len(model.requests) == sum(node.expanded for node in tree.nodes)
+    assert len(model.requests) == sum(node.expansions for node in tree.nodes)
     assert tree.env_steps == len(sequences) < len(tree.nodes) - 1
     assert tree.root.visits == 8
     assert tree.root.total_reward == sum(node.reward for node in tree.nodes if node.ending)
@@ -74,6 +74,22 @@ def test_uct_tries_every_child_and_then_favours_the_winner():
 def test_guided_search_gives_up_after_repeated_refusals():
     tree, _ = search(Doors(), 0, Scripted(lambda *_: "knock"), SearchSettings(patience=2))
     assert [node.ending for node in tree.nodes] == [None, None, None, Ending.LOST]
+
+
+def test_a_node_is_sampled_again_before_a_refusal_is_followed_and_beside_a_win():
+    def grown(right, resamples):
+        def act(messages, rng):
+            door = "green" if messages[-1].content == "opened" else "red"
+            return f"open {door}" if rng.random() < right else f"knock {rng.random()}"
+
+        return search(Doors(), 0, Scripted(act), SearchSettings(wins=1, resamples=resamples))[0]
+
+    stuck = grown(right=0, resamples=2)
+    assert (stuck.root.expansions, len(stuck.root.children)) == (3, 12)
+    assert max(node.expansions for node in stuck.nodes[1:]) == 1
+    once, again = grown(0.3, resamples=0), grown(0.3, resamples=2)
+    assert [node.expansions for node in once.wins[0].path()] == [1, 1, 0]
+    assert [node.expansions for node in again.wins[0].path()] == [3, 3, 0]
 
 
 def test_a_replay_that_diverges_is_counted():

@@ -1,6 +1,7 @@
 """The words with which an agent owns up to a mistake."""
 
 import random
+import re
 
 from agent_r.core.turns import Move, Turn
 
@@ -8,6 +9,8 @@ from agent_r.core.turns import Move, Turn
 _OPENERS = ("That was a mistake.", "I went wrong there.", "My last step was wrong.")
 PATH_REFLECTION = "This is not getting me to the goal, so I will change course."
 """For a path that failed, where no one step is to blame."""
+# Quoted text must not be read as part of the reply's own structure.
+_REPLY_SYNTAX = re.compile(r"((?:action|thought|observation)[\W\d]{0,4}?):+|</?think\w*>", re.I)
 _LONGEST_QUOTE = 80
 _LONGEST_REASON = 300
 
@@ -31,7 +34,7 @@ def reflect_on(error: Turn, reasons: str, rng: random.Random) -> str:
         detail = f"{answer}."
     else:
         detail = f'"{action}" was refused.' if len(action) <= _LONGEST_QUOTE else "It was refused."
-    return " ".join([rng.choice(_OPENERS), *detail.split()])
+    return " ".join([rng.choice(_OPENERS), *_REPLY_SYNTAX.sub(r"\1", detail).split()])
 
 
 def is_stock_wait(move: Move) -> bool:

@@ -56,7 +56,9 @@ class Node:
     turns: tuple[Turn, ...]
     """The whole path from the root. Turns are shared with the ancestors, not copied."""
     children: list["Node"] = field(default_factory=list)
-    expanded: bool = False
+    expansions: int = 0
+    newest: int = 0
+    """Where the children of the latest expansion begin."""
     ending: Ending | None = None
     """Set where a rollout stopped."""
     visits: int = 0
@@ -93,7 +95,8 @@ class Tree:
         self.root = Node(0, None, ())
         self.nodes = [self.root]
         self.usage = Usage()
-        self.expansions = self.env_steps = self.diverged = self.wins = 0
+        self.expansions = self.env_steps = self.diverged = 0
+        self.wins: list[Node] = []
         self.complete = False
         for event in events:
             self.apply(event)
@@ -101,11 +104,12 @@ class Tree:
     def apply(self, event: Event) -> None:
         if isinstance(event, Expanded):
             parent = self.nodes[event.parent]
-            parent.expanded = True
+            parent.expansions, parent.newest = parent.expansions + 1, len(parent.children)
             for turn in event.turns:
                 parent.children.append(Node(len(self.nodes), parent, (*parent.turns, turn)))
                 self.nodes.append(parent.children[-1])
-                self.wins += turn.outcome.won
+                if turn.outcome.won:
+                    self.wins.append(self.nodes[-1])
             self.usage.add(event.usage)
             self.expansions += len(parent.turns) >= self.supplied
             self.env_steps += event.env_steps
@@ -120,4 +124,6 @@ class Tree:
             self.complete = True
 
     def totals(self) -> Completed:
-        return Completed(self.wins > 0, len(self.nodes), self.usage, self.env_steps, self.diverged)
+        return Completed(
+            bool(self.wins), len(self.nodes), self.usage, self.env_steps, self.diverged
+        )

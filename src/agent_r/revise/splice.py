@@ -130,9 +130,8 @@ class Splicer:
 
     def _opened_by(self, turn: Turn, words: str) -> Turn:
         env = self.simulator.env
-        return replace(
-            turn, reply=env.write(reflection.with_reflection(env.read(turn.reply), words))
-        )
+        move = Move(env.read(turn.reply).thought, turn.action)
+        return replace(turn, reply=env.write(reflection.with_reflection(move, words)))
 
 
 def _with_loss(turns: Sequence[Turn], loss: bool) -> list[Turn]:

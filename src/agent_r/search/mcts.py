@@ -20,14 +20,30 @@ async def grow(tree: Tree, actor: Actor, settings: SearchSettings) -> AsyncItera
 
 
 async def _next_event(tree: Tree, actor: Actor, settings: SearchSettings) -> Event:
+    def worth_resampling(node: Node) -> bool:
+        """It keeps turning up new mistakes, and was not itself reached by one."""
+        fresh = any(child.turn.outcome.refused for child in node.children[node.newest :])
+        depth = len(node.turns)
+        sound = depth == tree.supplied or (depth > tree.supplied and not node.turn.outcome.refused)
+        return settings.guided and fresh and sound and node.expansions <= settings.resamples
+
+    may_sample = not 0 < settings.expansions <= tree.expansions
+    # Beside a step known to win, every new mistake is an example.
+    for node in (node for win in tree.wins if may_sample for node in win.path()):
+        if worth_resampling(node):
+            return await _expand(node, actor, settings)
     if tree.root.visits >= settings.rollouts or _finished(tree.root):
         return tree.totals()
-    node = tree.root
+
+    node, ties = tree.root, digest(actor.seed, tree.env, tree.task, tree.root.visits)
     while node.children:
-        node = _select(node, settings, digest(actor.seed, tree.env, tree.task, tree.root.visits))
-    if ending := _ending(node, tree.supplied, settings):
+        child = _select(node, settings, ties)
+        if child.turn.outcome.refused and worth_resampling(node):
+            break
+        node = child
+    if not node.children and (ending := _ending(node, tree.supplied, settings)):
         return RolledOut(node.id, ending)
-    if 0 < settings.expansions <= tree.expansions or 0 < settings.wins <= tree.wins:
+    if not may_sample or 0 < settings.wins <= len(tree.wins):
         return tree.totals()
     return await _expand(node, actor, settings)
 
@@ -39,7 +55,7 @@ def _finished(node: Node) -> bool:
 def _ending(node: Node, supplied: int, settings: SearchSettings) -> Ending | None:
     if ending := ending_of(node.turns, settings.depth):
         return ending
-    if node.expanded:
+    if node.expansions:
         return Ending.CONTEXT_LIMIT
     recent = node.turns[supplied:][-settings.patience - 1 :]
     stuck = len(recent) > settings.patience and all(turn.outcome.refused for turn in recent)
@@ -58,18 +74,22 @@ def _select(parent: Node, settings: SearchSettings, seed: str) -> Node:
         bonus = math.sqrt(math.log(parent.visits) / child.visits)
         return child.total_reward / child.visits + settings.exploration * bonus
 
-    def rank(child: Node) -> tuple[object, ...]:
-        return (promise(child) if settings.guided else (), uct(child), digest(seed, child.id))
-
-    return max((child for child in parent.children if not _finished(child)), key=rank)
+    unfinished = [child for child in parent.children if not _finished(child)]
+    ranks = [(promise(child) if settings.guided else (), uct(child)) for child in unfinished]
+    best = [child for child, rank in zip(unfinished, ranks, strict=True) if rank == max(ranks)]
+    return best[0] if len(best) == 1 else max(best, key=lambda child: digest(seed, child.id))
 
 
 async def _expand(node: Node, actor: Actor, settings: SearchSettings) -> Expanded:
     simulator, actor.usage = actor.simulator, Usage()
     steps, diverged = simulator.steps, simulator.diverged
     moves: dict[object, Move] = {}
-    for move in await actor.propose(node.turns, settings.width, settings.temperature):
-        moves.setdefault(move.action if settings.guided else move, move)
+    known = {child.turn.action for child in node.children}
+    for move in await actor.propose(
+        node.turns, settings.width, settings.temperature, node.expansions
+    ):
+        if move.action not in known:
+            moves.setdefault(move.action if settings.guided else move, move)
     turns = [await simulator.play(node.turns, move) for move in moves.values()]
     return Expanded(
         node.id, turns, actor.usage, simulator.steps - steps, simulator.diverged - diverged

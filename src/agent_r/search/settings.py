@@ -4,7 +4,7 @@ from agent_r.core.section import Section
 
 
 class SearchSettings(Section):
-    rollouts: PositiveInt = 8
+    rollouts: PositiveInt = 32
     """Walks from the root to the end of an episode, for each task."""
     depth: PositiveInt = 30
     """The most steps in a rollout."""
@@ -23,5 +23,8 @@ class SearchSettings(Section):
     a refused or repeated step only when nothing else is left."""
     patience: NonNegativeInt = 2
     """With `guided`, a rollout is lost after more than this many refusals in a row."""
+    resamples: NonNegativeInt = 2
+    """With `guided`, how often a node that keeps giving new refusals is sampled again: before
+    search goes through one of them, and wherever the node leads to a win."""
     prefixes: str | None = None
     """A file of replies after which each task's search begins."""
