@@ -241,7 +241,8 @@ def test_a_strangers_folder_cannot_send_the_key_to_its_own_server(serve, tmp_pat
     make_run(tmp_path, server := serve()).collect()
     assert Run(tmp_path, {"tasks": 40}).collect().trees == 2
     monkeypatch.setenv("OPENAI_API_KEY", "mine")
-    with pytest.raises(AgentRError, match="name the address yourself"):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".my-state"))
+    with pytest.raises(AgentRError, match="not named for this folder"):
         Run(tmp_path, {"tasks": 41}).collect()
     assert not any("mine" in headers["Authorization"] for headers in server.headers)
     assert make_run(tmp_path, server, tasks=41).collect().trees == 3

@@ -13,8 +13,10 @@ from agent_r.core.examples import Example
 from agent_r.core.progress import Progress
 from agent_r.core.protocols import Environment, Model
 from agent_r.core.scripts import read_prefixes
+from agent_r.core.simulator import closing
 from agent_r.evaluate.scores import Score
 from agent_r.loop import run_loop
+from agent_r.runs.approvals import Approvals
 from agent_r.runs.folder import RunFolder
 from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.records import Collection, Exported, Imported, Revision, Summary, Trained
@@ -53,6 +55,7 @@ class Run:
         )
         stored = manifest.settings if (manifest := self._folder.manifest()) else {}
         self.settings = resolve(stored, self._chosen)
+        self._named = set(self._chosen)
 
     @property
     def path(self) -> Path:
@@ -135,6 +138,7 @@ class Run:
         if out is None:
             return run
         run._folder = RunFolder(Path(out))
+        run._named = set(Approvals(self.path, run.settings, self._named).granted())
         if not (manifest := run._folder.manifest()):
             self._folder.branch(run._folder, run.settings, self._latest().number, inputs)
         elif run.path != self.path and (manifest.branched_from or {}).get("path") != str(self.path):
@@ -142,20 +146,22 @@ class Run:
         return run
 
     def _write(self, work: Callable[[Workspace], Awaitable[T]]) -> T:
-        named = [self._chosen.get(f"{role}.base_url") for role in ("model", "critic")]
+        approvals = Approvals(self.path, self.settings, self._named)
         workspace = Workspace(
-            self._folder, self.settings, self._progress, self._envs, self._model, named
+            self._folder, self.settings, self._progress, approvals, self._envs, self._model
         )
 
         async def guarded() -> T:
             try:
-                return await work(workspace)
+                async with closing(workspace.envs.values()):
+                    return await work(workspace)
             except Outage as outage:
                 raise AgentRError(str(outage)) from outage
             finally:
                 await workspace.unload()
 
         with self._folder.writing(self.settings):
+            approvals.remember()
             return _block_on(guarded())
 
 

@@ -21,6 +21,7 @@ from agent_r.core.section import Section, explain
 from agent_r.core.user_files import read_text
 from agent_r.evaluate.settings import EvalSettings, PromoteSettings
 from agent_r.models.budget import BudgetSettings
+from agent_r.models.server_settings import ServerSettings
 from agent_r.models.settings import ModelSettings
 from agent_r.revise.settings import ReviseSettings
 from agent_r.search.settings import SearchSettings
@@ -38,6 +39,7 @@ _MAY_NAME_A_FILE = (
     "train.chat_data",
     "warm_start.demonstrations",
     "env_options.textcraft.recipes",
+    "env_options.webshop.data",
 )
 _NAME_TASKS = ("tasks", "eval.tasks", "promote.tasks", "warm_start.tasks")
 
@@ -46,7 +48,9 @@ class Settings(Section):
     preset: str = "default"
     """Values to start from: `default`, `paper` or `demo`."""
     env: list[str] = Field(default=["textcraft"], min_length=1)
-    """The environments."""
+    """The environments: built in, `FILE.py:CLASS`, `MODULE:CLASS`, or an entry point's name."""
+    env_url: list[str] = []
+    """AgentGym servers, to play their environments on in place of the built-in engines."""
     env_options: dict[str, dict[str, JsonValue]] = {}
     """Each environment's own settings, under its name."""
     tasks: str = "train"
@@ -57,10 +61,13 @@ class Settings(Section):
     """Every random draw derives from it."""
     concurrency: PositiveInt = 64
     """Tasks under way at once."""
+    ray_address: str | None = None
+    """A Ray cluster to search, revise and evaluate on."""
     model: ModelSettings = ModelSettings()
     critic: ModelSettings = ModelSettings()
     """A separate model to judge steps, with the same settings as `model`. By default the actor
     judges. Without a `base_url` of its own it is loaded in this process."""
+    server: ServerSettings = ServerSettings()
     budget: BudgetSettings = BudgetSettings()
     play: PlaySettings = PlaySettings()
     warm_start: WarmStartSettings = WarmStartSettings()
@@ -70,7 +77,7 @@ class Settings(Section):
     eval: EvalSettings = EvalSettings()
     promote: PromoteSettings = PromoteSettings()
 
-    @field_validator("env", mode="before")
+    @field_validator("env", "env_url", mode="before")
     @classmethod
     def _one_name(cls, env: Any) -> Any:
         return [env] if isinstance(env, str) else env

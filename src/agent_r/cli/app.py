@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from agent_r.cli import checking, fetching, looking
 from agent_r.cli import options as o
 from agent_r.core.errors import AgentRError, BudgetSpent
 
@@ -21,6 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+for module in (looking, checking, fetching):
+    app.add_typer(module.commands)
 FAILED, OUT_OF_BUDGET, INTERRUPTED = 1, 3, 130
 
 
@@ -48,9 +51,11 @@ def run(
     out: o.Out,
     config: o.Config = None,
     env: o.Envs = None,
+    env_url: o.EnvUrls = None,
     tasks: o.Tasks = None,
     model: o.ModelName = None,
     base_url: o.BaseUrl = None,
+    ray_address: o.RayAddress = None,
     seed: o.Seed = None,
     preset: o.Preset = None,
     assignments: o.Assignments = None,
@@ -59,8 +64,7 @@ def run(
     """Search, revise, train, evaluate, promote, and repeat."""
     from agent_r.cli.results import show_summary
 
-    settings = o.given(assignments, o.common(env, model, base_url, seed, preset) | {"tasks": tasks})
-    with _open(out, settings, config) as folder:
+    with _open(out, o.given(locals()), config) as folder:
         summary = folder.loop()
     if as_json:
         _show(summary, as_json)
@@ -75,17 +79,18 @@ def collect(
     out: o.Out,
     config: o.Config = None,
     env: o.Envs = None,
+    env_url: o.EnvUrls = None,
     tasks: o.Tasks = None,
     model: o.ModelName = None,
     base_url: o.BaseUrl = None,
+    ray_address: o.RayAddress = None,
     seed: o.Seed = None,
     preset: o.Preset = None,
     assignments: o.Assignments = None,
     as_json: o.Json = False,
 ) -> None:
     """Grow a search tree for each task."""
-    settings = o.given(assignments, o.common(env, model, base_url, seed, preset) | {"tasks": tasks})
-    with _open(out, settings, config) as folder:
+    with _open(out, o.given(locals()), config) as folder:
         result = folder.collect()
     _show(result, as_json)
 
@@ -94,17 +99,18 @@ def collect(
 def revise(
     source: o.Folder,
     out: o.NewOut = None,
+    env: o.Envs = None,
+    env_url: o.EnvUrls = None,
     model: o.ModelName = None,
     base_url: o.BaseUrl = None,
+    ray_address: o.RayAddress = None,
     seed: o.Seed = None,
     preset: o.Preset = None,
     assignments: o.Assignments = None,
     as_json: o.Json = False,
 ) -> None:
     """Turn trees into examples."""
-    with _open(
-        source, o.given(assignments, o.common(None, model, base_url, seed, preset))
-    ) as folder:
+    with _open(source, o.given(locals())) as folder:
         result = folder.revise(out)
     _show(result, as_json)
 
@@ -124,7 +130,7 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write examples for another trainer."""
-    with _open(source, o.given(assignments, {})) as folder:
+    with _open(source, o.given(locals())) as folder:
         result = folder.export(to, format, iteration)
     _show(result, as_json)
 
@@ -140,7 +146,7 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train a checkpoint on the examples."""
-    with _open(source, o.given(assignments, {"train.base": model})) as folder:
+    with _open(source, o.given(locals(), model="train.base")) as folder:
         result = folder.train(out)
     _show(result, as_json)
 
@@ -150,9 +156,11 @@ def evaluate(
     out: o.Out,
     config: o.Config = None,
     env: o.Envs = None,
+    env_url: o.EnvUrls = None,
     tasks: o.Tasks = None,
     model: o.ModelName = None,
     base_url: o.BaseUrl = None,
+    ray_address: o.RayAddress = None,
     from_failures: Annotated[
         Path | None, typer.Option(help="The revision test: continue this run's failed episodes.")
     ] = None,
@@ -165,8 +173,7 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Score a model by plain play."""
-    named = o.common(env, model, base_url, seed, preset) | {"eval.tasks": tasks}
-    with _open(out, o.given(assignments, named), config) as folder:
+    with _open(out, o.given(locals(), tasks="eval.tasks"), config) as folder:
         result = folder.evaluate(from_failures, prefixes)
     _show(result, as_json)
 
@@ -176,12 +183,13 @@ def import_reference(
     path: Annotated[Path, typer.Argument(help="A file or a folder that the reference wrote.")],
     out: o.Out,
     env: o.Envs = None,
+    env_url: o.EnvUrls = None,
     preset: o.Preset = None,
     assignments: o.Assignments = None,
     as_json: o.Json = False,
 ) -> None:
     """Bring in the reference implementation's trees, rows and results."""
-    with _open(out, o.given(assignments, {"env": env, "preset": preset})) as folder:
+    with _open(out, o.given(locals())) as folder:
         result = folder.import_reference(path)
     _show(result, as_json)
 
@@ -189,14 +197,15 @@ def import_reference(
 @app.command()
 def play(
     task: Annotated[int, typer.Option(help="The task's id.")],
-    env: Annotated[str, typer.Option(help="The environment.")] = "textcraft",
+    env: Annotated[str | None, typer.Option(help="The environment.")] = None,
+    env_url: o.EnvUrls = None,
     assignments: o.Assignments = None,
     as_json: o.Json = False,
 ) -> None:
     """Play a task yourself, one action a line."""
     from agent_r.cli.play import play_by_hand
 
-    play_by_hand(o.given(assignments, {"env": env}), task, as_json)
+    play_by_hand(o.given(locals()), task, as_json)
 
 
 @app.command("settings")

@@ -12,6 +12,10 @@ NewOut = Annotated[
     Path | None, Option("--out", help="A new folder, to try other settings on the same inputs.")
 ]
 Envs = Annotated[list[str] | None, Option("--env", help="An environment; may be repeated.")]
+EnvUrls = Annotated[
+    list[str] | None, Option("--env-url", help="An AgentGym server; may be repeated.")
+]
+RayAddress = Annotated[str | None, Option(help="A Ray cluster to work on.")]
 Tasks = Annotated[str | None, Option(help="train, test, train:50, 40,58, 0-99 or @FILE.")]
 ModelName = Annotated[
     str | None, Option("--model", help="A hub name or a folder; with --base-url, the served name.")
@@ -24,26 +28,25 @@ Assignments = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
+_SETTING_OF = {
+    "env": "env",
+    "env_url": "env_url",
+    "tasks": "tasks",
+    "model": "model.name",
+    "base_url": "model.base_url",
+    "ray_address": "ray_address",
+    "seed": "seed",
+    "preset": "preset",
+}
 
-def given(assignments: list[str] | None, options: dict[str, Any]) -> dict[str, Any]:
-    """The settings on a command line, by dotted name."""
+
+def given(options: dict[str, Any], **other_meanings: str) -> dict[str, Any]:
+    """The settings among a command's options, by dotted name."""
     from agent_r.settings import parse_assignment
 
-    named = {key: value for key, value in options.items() if value not in (None, [])}
-    return named | dict(map(parse_assignment, assignments or []))
-
-
-def common(
-    env: list[str] | None,
-    model: str | None,
-    base_url: str | None,
-    seed: int | None = None,
-    preset: str | None = None,
-) -> dict[str, Any]:
-    return {
-        "env": env,
-        "model.name": model,
-        "model.base_url": base_url,
-        "seed": seed,
-        "preset": preset,
+    named = {
+        setting: options[option]
+        for option, setting in (_SETTING_OF | other_meanings).items()
+        if options.get(option) not in (None, [], ())
     }
+    return named | dict(map(parse_assignment, options.get("assignments") or []))

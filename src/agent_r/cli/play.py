@@ -8,17 +8,16 @@ from typing import Any
 
 from agent_r.cli.text import printable
 from agent_r.core.protocols import Environment
-from agent_r.core.simulator import simulate
+from agent_r.core.simulator import closing, simulate
 from agent_r.core.tasks import select_tasks
 from agent_r.core.turns import Move, Outcome, Turn
-from agent_r.envs import load_environment
+from agent_r.envs import load_environments
 from agent_r.settings import chosen_values, resolve
 
 
 def play_by_hand(given: dict[str, Any], task: int, as_json: bool) -> None:
     settings = resolve({}, chosen_values(None, given))
-    env = load_environment(settings.env[0], settings.env_options.get(settings.env[0], {}))
-    select_tasks([env], str(task))
+    env, *_ = load_environments(settings, approve=lambda setting: None).values()
     # `asyncio.run` would hold Ctrl-C back while a line is being read.
     asyncio.new_event_loop().run_until_complete(_play(env, task, as_json))
 
@@ -30,7 +29,7 @@ async def _play(env: Environment, task: int, as_json: bool) -> None:
         print(text, flush=True)
 
     turns: list[Turn] = []
-    async with simulate(env, task) as simulator:
+    async with closing([env]), simulate(env, select_tasks([env], str(task))[0].id) as simulator:
         show(Outcome(simulator.opening.observation))
         for line in sys.stdin:
             if action := line.lstrip("\ufeff").strip():

@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from agent_r.envs import BUILT_IN
+from agent_r.envs import BUILT_IN, options_of
 from agent_r.settings import Settings
 
 _INTRODUCTION = """\
@@ -25,7 +25,7 @@ def settings_page() -> str:
             tables.append(f"## `[{name}]`\n\n{_meaning(field)}\n")
         elif isinstance(field.default, BaseModel):
             tables.append(_table(f"`[{name}]`", type(field.default)))
-    tables += [_table(f"`[env_options.{name}]`", schema) for name, (_, schema) in BUILT_IN.items()]
+    tables += [_table(f"`[env_options.{name}]`", options_of(name)) for name in BUILT_IN]
     return "\n".join([_INTRODUCTION, *tables])
 
 

@@ -28,7 +28,10 @@ class Forkable(Protocol):
 
 
 class Environment(Protocol):
-    """A set of numbered tasks. Subclass it to inherit the defaults."""
+    """A set of numbered tasks. Subclass it to inherit the defaults.
+
+    If it has a `close` method, that is called after each command. It may be used again later.
+    """
 
     name: str
     instructions: str
@@ -45,6 +48,10 @@ class Environment(Protocol):
 
     def write(self, move: Move) -> str:
         return write_move(move)
+
+    def for_critic(self, observation: str) -> str:
+        """Without anything that gives the reward away."""
+        return observation
 
 
 @runtime_checkable

@@ -143,3 +143,13 @@ async def simulate(
         yield simulator
     finally:
         await simulator._close()
+
+
+@asynccontextmanager
+async def closing(envs: Iterable[Environment]) -> AsyncIterator[None]:
+    try:
+        yield
+    finally:
+        for env in envs:
+            if inspect.isawaitable(result := getattr(env, "close", lambda: None)()):
+                await result

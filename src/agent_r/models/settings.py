@@ -1,7 +1,6 @@
 """Which model, and how to reach or run it."""
 
 import os
-from hashlib import pbkdf2_hmac
 from typing import Literal
 from urllib.parse import parse_qs, urlsplit
 
@@ -44,15 +43,6 @@ class ModelSettings(Section):
 
     def key(self) -> str:
         return os.environ.get(self.api_key_env, "").strip()
-
-    def key_seal(self) -> str | None:
-        """A mark that only the key's holder can make for this address, too short to give it away.
-
-        None where no key would leave this machine.
-        """
-        if not (self.base_url and self.key()) or self.on_loopback:
-            return None
-        return pbkdf2_hmac("sha256", self.key().encode(), self.base_url.encode(), 50_000, 4).hex()
 
     @field_validator("base_url")
     @classmethod

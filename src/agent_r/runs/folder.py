@@ -83,10 +83,6 @@ class RunFolder:
             manifest.identities[setting] = identity
             write_record(self._manifest, manifest)
 
-    def add_seal(self, seal: str) -> None:
-        manifest = self.require()
-        write_record(self._manifest, replace(manifest, seals=[*manifest.seals, seal]))
-
     def iteration(self, number: int) -> IterationFolder:
         return IterationFolder(self.path / "iterations" / str(number), number)
 

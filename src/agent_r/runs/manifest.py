@@ -32,6 +32,11 @@ _SHAPES: dict[str, tuple[str, ...]] = {
     "train": ("checkpoints",),
     "train.pack_tokens": (),
     "train.activation_checkpointing": (),
+    "train.launch": (),
+    "train.processes": (),
+    "train.sharded": (),
+    "train.trackers": (),
+    "train.save_minutes": (),
     "eval": ("episodes",),
     "eval.tasks": (),
     "promote": ("decisions",),
@@ -46,8 +51,6 @@ class Manifest:
     versions: dict[str, str] = field(default_factory=dict)
     identities: dict[str, str] = field(default_factory=dict)
     """By setting: the revision or hash of the model or file that it names."""
-    seals: list[str] = field(default_factory=list)
-    """Proof that whoever holds a key has named a server for it. See `ModelSettings.key_seal`."""
     branched_from: dict[str, Any] | None = None
 
 

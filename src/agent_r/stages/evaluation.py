@@ -79,7 +79,7 @@ def failures_of(workspace: Workspace, source: RunFolder) -> dict[Task, list[Move
             f"{source.path} holds no failed episode of two steps or more. Run `agent-r eval` there."
         )
     return {
-        task: [workspace.env(task.env).read(turn.reply) for turn in turns]
+        task: [workspace.envs[task.env].read(turn.reply) for turn in turns]
         for task, turns in cuts.items()
         if turns
     }

@@ -46,7 +46,7 @@ def _scripts(workspace: Workspace) -> list[Script]:
     if settings.demonstrations == "solver":
         scripts = []
         for task in workspace.select(settings.tasks):
-            if not isinstance(env := workspace.env(task.env), Solvable):
+            if not isinstance(env := workspace.envs[task.env], Solvable):
                 raise AgentRError(
                     f"{task.env} has no solver. Give warm_start.demonstrations a file."
                 )

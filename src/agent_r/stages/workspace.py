@@ -8,16 +8,17 @@ from pathlib import Path
 
 from agent_r.core.actor import Actor
 from agent_r.core.concurrency import for_each
-from agent_r.core.errors import AgentRError, ModelUnavailable
+from agent_r.core.errors import ModelUnavailable
 from agent_r.core.progress import Progress, Share
 from agent_r.core.protocols import Environment, Model
 from agent_r.core.seeds import derive_seed
 from agent_r.core.simulator import Simulator, simulate
 from agent_r.core.tasks import Task, select_tasks
-from agent_r.envs import load_environment
+from agent_r.envs import load_environments
 from agent_r.models import open_model
 from agent_r.models.budget import Budget, Metered
 from agent_r.models.settings import ModelSettings
+from agent_r.runs.approvals import Approvals
 from agent_r.runs.folder import RunFolder
 from agent_r.runs.records import BASE
 from agent_r.settings import Settings
@@ -29,32 +30,23 @@ class Workspace:
         folder: RunFolder,
         settings: Settings,
         progress: Progress,
+        approvals: Approvals,
         envs: Sequence[Environment] = (),
         model: Model | None = None,
-        named_servers: Sequence[str | None] = (),
     ) -> None:
-        self._named_servers = named_servers
         self.folder, self.settings, self.progress = folder, settings, progress
-        self._envs = {env.name: env for env in envs}
+        self.approvals = approvals
+        self.envs = load_environments(settings, approvals.require, envs)
         self._own_model = model
         self._budget = Budget(settings.budget)
         self._open: dict[str, tuple[ModelSettings, Model]] = {}
         self._opening = asyncio.Lock()
-        for name in settings.env_options:
-            if name not in settings.env:
-                raise AgentRError(f"env_options.{name}: {name} is not among the environments.")
-        self.envs = {name: self.env(name) for name in settings.env}
-
-    def env(self, name: str) -> Environment:
-        if name not in self._envs:
-            self._envs[name] = load_environment(name, self.settings.env_options.get(name, {}))
-        return self._envs[name]
 
     def select(self, selection: str) -> list[Task]:
         return select_tasks(self.envs.values(), selection)
 
     def simulate(self, task: Task) -> AbstractAsyncContextManager[Simulator]:
-        return simulate(self.env(task.env), task.id, self.settings.play.stock_wait)
+        return simulate(self.envs[task.env], task.id, self.settings.play.stock_wait)
 
     def actor(self, model: Model, simulator: Simulator, *purpose: object) -> Actor:
         seed = derive_seed(self.settings.seed, *purpose)
@@ -118,17 +110,7 @@ class Workspace:
             if role in self._open and self._open[role][0] != settings:
                 await self._open.pop(role)[1].close()
             if role not in self._open:
-                self._approve_server(settings)
+                if settings.base_url and settings.key() and not settings.on_loopback:
+                    self.approvals.require(f"{role}.base_url", ModelUnavailable)
                 self._open[role] = (settings, await open_model(settings))
             return self._open[role][1]
-
-    def _approve_server(self, settings: ModelSettings) -> None:
-        """A folder from someone else must not be able to send the user's key to their server."""
-        if not (seal := settings.key_seal()) or seal in self.folder.require().seals:
-            return
-        if settings.base_url not in self._named_servers:
-            raise ModelUnavailable(
-                f"This folder would send {settings.api_key_env} to {settings.base_url}, which it "
-                "has not done before. If you trust that, name the address yourself (--base-url)."
-            )
-        self.folder.add_seal(seal)

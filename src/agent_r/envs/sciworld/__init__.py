@@ -1,0 +1,5 @@
+from agent_r.core.section import Section
+
+
+class SciWorldOptions(Section):
+    pass
