@@ -1,0 +1,60 @@
+"""The script between `Process` and its command: PARENT GRACE COMMAND...
+
+A parent that is killed cannot clear up, so this does, once the parent or the command is gone.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PAUSE = 0.05
+
+
+def guard(parent: int, grace: float, command: list[str]) -> int:
+    stops: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+    if sys.platform == "linux":  # orphans stay our descendants, even in sessions of their own
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        child = subprocess.Popen(command)
+    except OSError as error:
+        print(error, file=sys.stderr)
+        return 126
+    while child.poll() is None and not stops and os.getppid() == parent:
+        time.sleep(_PAUSE)
+    status = -signal.SIGTERM if child.returncode is None else child.returncode
+    _end_descendants(grace)
+    return status if status >= 0 else 128 - status
+
+
+def _end_descendants(grace: float) -> None:
+    deadline, asked = time.monotonic() + grace, set[psutil.Process]()
+    while left := {*psutil.Process().children(recursive=True), *filter(_lives, asked)}:
+        for process in left:
+            with suppress(psutil.NoSuchProcess):
+                if time.monotonic() > deadline:
+                    process.kill()
+                elif process not in asked:
+                    process.terminate()
+        asked |= left
+        time.sleep(_PAUSE / 5)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _lives(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+if __name__ == "__main__":
+    sys.exit(guard(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]))
