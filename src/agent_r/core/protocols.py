@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, Self, runtime_checkable
 
 from agent_r.core.grammar import read_move, write_move
-from agent_r.core.turns import Message, Move, Outcome
+from agent_r.core.turns import Message, Move, Outcome, same_text
 
 Split = Literal["train", "validation", "test"]
 
@@ -37,6 +37,8 @@ class Environment(Protocol):
     instructions: str
     hides_nothing: bool = False
     """No action reveals anything, so a step that a win can do without is truly needless."""
+    timeout: float | None = 600
+    """Seconds after which an awaited call is an outage. Time spent in `queueing()` is free."""
 
     def tasks(self, split: Split | None = None) -> Sequence[int]:
         """The ids in a split, or every id. Splits do not overlap."""
@@ -52,6 +54,14 @@ class Environment(Protocol):
     def for_critic(self, observation: str) -> str:
         """Without anything that gives the reward away."""
         return observation
+
+    def same(self, first: str, second: str) -> bool:
+        """Whether two observations tell the agent the same. Replays are held to this."""
+        return same_text(first, second)
+
+    def ignored(self, outcome: Outcome) -> bool:
+        """Whether the step left no trace, not even on a clock, so that replays can skip it."""
+        return False
 
 
 @runtime_checkable

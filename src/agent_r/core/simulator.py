@@ -1,15 +1,19 @@
 """Reaching any state of one task in as few environment steps as possible."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.protocols import Environment, Episode, Forkable
 from agent_r.core.reflection import STOCK_ACTION, STOCK_ANSWER, is_stock_wait
 from agent_r.core.turns import Move, Opening, Outcome, Turn
+
+_time_limit: ContextVar[asyncio.Timeout] = ContextVar("time_limit")
 
 
 @dataclass(eq=False, slots=True)
@@ -22,6 +26,8 @@ class State:
     children: dict[str, "State"] = field(default_factory=dict)
     observed: bool = True
     """False while the outcome is only what a stored turn says."""
+    executed: dict[str, str] = field(default_factory=dict)
+    """For actions that the environment replaced here: what it carried out."""
 
 
 class Simulator:
@@ -45,8 +51,13 @@ class Simulator:
     async def play(self, turns: Sequence[Turn], move: Move) -> Turn:
         """The turn that `move` makes after `turns`. Its reply holds just the action executed."""
         turn = Turn(self.env.write(move), move.action, self.root.outcome)
-        _, outcome = await self.advance(self.locate(turns), turn)
-        return Turn(turn.reply, turn.action, outcome)
+        state, outcome = await self.advance(self.locate(turns), turn)
+        if state.action == move.action or self._is_stock_wait(turn):
+            return Turn(turn.reply, turn.action, outcome)
+        reply = self.env.write(Move(move.thought, state.action))
+        return Turn(
+            reply, state.action, replace(outcome, executed=state.action), written=move.action
+        )
 
     async def replay(self, moves: Sequence[Move]) -> list[Turn]:
         """The turns that `moves` make from the start, up to the end of the episode."""
@@ -71,11 +82,15 @@ class Simulator:
         """Take `turn`'s action in `state`. The outcome is always the environment's own."""
         if self._is_stock_wait(turn):
             return state, Outcome(STOCK_ANSWER, state.outcome.reward)
-        child = state.children.get(turn.action)
+        child = state.children.get(state.executed.get(turn.action, turn.action))
         if not (child and child.observed):
             await self._revive(state)
             child = await self._step(state, turn.action)
         return child, child.outcome
+
+    def opens_with(self, opening: Opening) -> bool:
+        same = self.env.same(opening.observation, self.opening.observation)
+        return same and opening.instructions == self.opening.instructions
 
     def _is_stock_wait(self, turn: Turn) -> bool:
         waits = self._stock_wait and turn.action == STOCK_ACTION
@@ -84,14 +99,20 @@ class Simulator:
     async def _revive(self, state: State) -> None:
         """Bring an episode to `state`, from the nearest one above it."""
         missing = []
-        while state not in self._episodes and state.parent:
-            missing.append(state.action)
+        while (state := self._place(state)) not in self._episodes and state.parent:
+            missing.append((state.parent, state.action))
             state = state.parent
         if state not in self._episodes:
             await self._close()
-            self.diverged += await self._start() != self.opening
-        for action in reversed(missing):
-            state = await self._step(state, action, midway=True)
+            self.diverged += not self.opens_with(await self._start())
+        for parent, action in reversed(missing):
+            await self._step(parent, action, midway=True)
+
+    def _place(self, state: State) -> State:
+        """The state under which `state`'s episode is kept: ignored steps lead nowhere new."""
+        while state.parent and self.env.ignored(state.outcome):
+            state = state.parent
+        return state
 
     async def _start(self) -> Opening:
         episode = self._episodes[self.root] = await self._call(self.env.start, self.task)
@@ -99,13 +120,13 @@ class Simulator:
         return Opening(self.env.instructions, episode.observation)
 
     async def _step(self, state: State, action: str, midway: bool = False) -> State:
-        episode = self._episodes[state]
+        episode = self._episodes[place := self._place(state)]
         if self._forkable:
             episode = await self._call(cast(Forkable, episode).fork)
-        child = state.children.get(action) or State(state, action, self.root.outcome)
-        if not self._forkable:
-            del self._episodes[state]
-        self._episodes[child] = episode  # before the step, so that it is closed if that fails
+        else:
+            del self._episodes[place]
+        fresh = State(state, action, self.root.outcome)
+        self._episodes[fresh] = episode  # before the step, so that it is closed if that fails
         self.steps += 1
         outcome: Outcome = await self._call(episode.step, action)
         if not 0 <= outcome.reward <= 1:
@@ -114,23 +135,66 @@ class Simulator:
             )
         if midway and outcome.done:
             raise Outage(f"{self.env.name} ended an episode that went on when first played")
-        self.diverged += action in state.children and outcome != child.outcome
-        child.outcome, child.observed, state.children[action] = outcome, True, child
+        if outcome.executed is not None and not midway:
+            state.executed[action] = fresh.action = outcome.executed
+            outcome = replace(outcome, executed=None)
+        child = state.children.setdefault(fresh.action, fresh)
+        if child is fresh or not self._agree(child.outcome, outcome):
+            self.diverged += child is not fresh
+            child.outcome = outcome
+        child.observed = True
+        if self._episodes.setdefault(self._place(child), episode) is not episode:
+            await self._let_go(fresh)  # a snapshot of a state that has one already
+        elif self._place(child) is not fresh:
+            del self._episodes[fresh]
         return child
 
+    def _agree(self, old: Outcome, new: Outcome) -> bool:
+        return old == new or (
+            old == replace(new, observation=old.observation)
+            and self.env.same(old.observation, new.observation)
+        )
+
     async def _close(self) -> None:
-        while self._episodes:
-            if close := getattr(self._episodes.popitem()[1], "close", None):
-                await self._call(close)
+        for state in [*self._episodes]:
+            await self._let_go(state)
+
+    async def _let_go(self, state: State) -> None:
+        if close := getattr(self._episodes.pop(state), "close", None):
+            await self._call(close)
 
     async def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
+        limit = None
         try:
-            result = method(*arguments)
-            return await result if inspect.isawaitable(result) else result
+            if not inspect.isawaitable(result := method(*arguments)):
+                return result
+            async with asyncio.timeout(self.env.timeout) as limit:
+                token = _time_limit.set(limit)
+                try:
+                    return await result
+                finally:
+                    _time_limit.reset(token)
         except (AgentRError, Outage):
             raise
         except Exception as error:
+            if limit and limit.expired():
+                raise Outage(f"{self.env.name} gave no answer in {self.env.timeout:g} s") from None
             raise Outage(f"{self.env.name} failed: {error!r}") from error
+
+
+@contextmanager
+def queueing() -> Iterator[None]:
+    """Stops the clock of `Environment.timeout`, while a call waits for its turn at a pool."""
+    limit, now = _time_limit.get(None), asyncio.get_running_loop().time
+    if limit is None or (deadline := limit.when()) is None or limit.expired():
+        yield
+        return
+    left = deadline - now()
+    limit.reschedule(None)
+    try:
+        yield
+    finally:
+        limit.reschedule(now() + left)
 
 
 @asynccontextmanager

@@ -91,7 +91,8 @@ class Reviser:
         revised, known_steps = self._revised, evidence(tree, goods)
         verdicts = self._critic.verdicts.items()
         revised.tally.verdicts = [(known_steps.get(node), v.label) for node, v in verdicts]
-        if settings.replay and (self.simulator.diverged or self.simulator.opening != tree.opening):
+        repeatable = not self.simulator.diverged and self.simulator.opens_with(tree.opening)
+        if settings.replay and not repeatable:
             revised.tally.dropped["unrepeatable"] += len(revised.examples)
             return Revised(replace(revised.tally, kept=Counter(), repaired=Counter()))
         revised.preferences = list(distinct(revised.preferences))
