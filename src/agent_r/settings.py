@@ -111,7 +111,7 @@ def resolve(
     before = values.get("preset", "default")
     if (preset := chosen.get("preset", before)) != before:
         changes = dict.fromkeys(_preset(before)) | _preset(preset)
-        values |= {key: value for key, value in changes.items() if key.split(".")[0] not in settled}
+        values |= {key: value for key, value in changes.items() if _section(key) not in settled}
     try:
         return Settings.model_validate(_nest({**values, **chosen}))
     except ValidationError as error:
@@ -164,6 +164,11 @@ def _normal(key: str, value: Any) -> Any:
         path = Path(value).expanduser()
         return str(path.resolve() if path.exists() else value)
     return value
+
+
+def _section(key: str) -> str:
+    """`play.nearest_action` shapes the trees, so it is settled when search is."""
+    return "search" if key == "play.nearest_action" else key.split(".")[0]
 
 
 def _preset(name: str) -> dict[str, Any]:

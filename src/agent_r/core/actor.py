@@ -19,6 +19,8 @@ class PlaySettings(Section):
     """The longest reply, in tokens."""
     stock_wait: bool = False
     """Answer `wait` after a stock thought with `ok.`, without asking the environment."""
+    nearest_action: bool = False
+    """Replace an action that cannot be parsed by the nearest valid one. ScienceWorld offers it."""
 
 
 @dataclass

@@ -27,6 +27,14 @@ class Forkable(Protocol):
         """An independent copy of the present state."""
 
 
+@runtime_checkable
+class Suggesting(Protocol):
+    """An episode that can stand in for an action that its environment `ignored`."""
+
+    def nearest(self, action: str) -> Sequence[str] | Awaitable[Sequence[str]]:
+        """Actions to try instead, the best first. Changes nothing."""
+
+
 class Environment(Protocol):
     """A set of numbered tasks. Subclass it to inherit the defaults.
 

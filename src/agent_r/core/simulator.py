@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from agent_r.core.errors import AgentRError, Outage
-from agent_r.core.protocols import Environment, Episode, Forkable
+from agent_r.core.protocols import Environment, Episode, Forkable, Suggesting
 from agent_r.core.reflection import STOCK_ACTION, STOCK_ANSWER, is_stock_wait
 from agent_r.core.turns import Move, Opening, Outcome, Turn
 
@@ -26,8 +26,6 @@ class State:
     children: dict[str, "State"] = field(default_factory=dict)
     observed: bool = True
     """False while the outcome is only what a stored turn says."""
-    executed: dict[str, str] = field(default_factory=dict)
-    """For actions that the environment replaced here: what it carried out."""
 
 
 class Simulator:
@@ -39,25 +37,28 @@ class Simulator:
 
     opening: Opening
 
-    def __init__(self, env: Environment, task: int, stock_wait: bool = False) -> None:
+    def __init__(
+        self, env: Environment, task: int, stock_wait: bool = False, nearest_action: bool = False
+    ) -> None:
         self.env, self.task = env, task
         self.steps = 0
         self.diverged = 0
         """How often a replay gave another answer than the one on record."""
         self.root = State(None, "", Outcome(""))
-        self._stock_wait = stock_wait
+        self._stock_wait, self._nearest_action = stock_wait, nearest_action
         self._episodes: dict[State, Episode] = {}
 
     async def play(self, turns: Sequence[Turn], move: Move) -> Turn:
         """The turn that `move` makes after `turns`. Its reply holds just the action executed."""
         turn = Turn(self.env.write(move), move.action, self.root.outcome)
         state, outcome = await self.advance(self.locate(turns), turn)
-        if state.action == move.action or self._is_stock_wait(turn):
-            return Turn(turn.reply, turn.action, outcome)
-        reply = self.env.write(Move(move.thought, state.action))
-        return Turn(
-            reply, state.action, replace(outcome, executed=state.action), written=move.action
-        )
+        if self._nearest_action and self.env.ignored(outcome):
+            for action in await self._suggestions(state, move.action):
+                other = Turn(self.env.write(Move(move.thought, action)), action, outcome)
+                _, instead = await self.advance(self.locate(turns), other)
+                if not self.env.ignored(instead):
+                    return replace(other, outcome=instead, written=move.action)
+        return Turn(turn.reply, turn.action, outcome)
 
     async def replay(self, moves: Sequence[Move]) -> list[Turn]:
         """The turns that `moves` make from the start, up to the end of the episode."""
@@ -82,7 +83,7 @@ class Simulator:
         """Take `turn`'s action in `state`. The outcome is always the environment's own."""
         if self._is_stock_wait(turn):
             return state, Outcome(STOCK_ANSWER, state.outcome.reward)
-        child = state.children.get(state.executed.get(turn.action, turn.action))
+        child = state.children.get(turn.action)
         if not (child and child.observed):
             await self._revive(state)
             child = await self._step(state, turn.action)
@@ -95,6 +96,11 @@ class Simulator:
     def _is_stock_wait(self, turn: Turn) -> bool:
         waits = self._stock_wait and turn.action == STOCK_ACTION
         return waits and is_stock_wait(self.env.read(turn.reply))
+
+    async def _suggestions(self, state: State, action: str) -> Sequence[str]:
+        await self._revive(state)
+        episode = self._episodes[self._place(state)]
+        return await self._call(episode.nearest, action) if isinstance(episode, Suggesting) else ()
 
     async def _revive(self, state: State) -> None:
         """Bring an episode to `state`, from the nearest one above it."""
@@ -135,10 +141,7 @@ class Simulator:
             )
         if midway and outcome.done:
             raise Outage(f"{self.env.name} ended an episode that went on when first played")
-        if outcome.executed is not None and not midway:
-            state.executed[action] = fresh.action = outcome.executed
-            outcome = replace(outcome, executed=None)
-        child = state.children.setdefault(fresh.action, fresh)
+        child = state.children.setdefault(action, fresh)
         if child is fresh or not self._agree(child.outcome, outcome):
             self.diverged += child is not fresh
             child.outcome = outcome
@@ -199,9 +202,9 @@ def queueing() -> Iterator[None]:
 
 @asynccontextmanager
 async def simulate(
-    env: Environment, task: int, stock_wait: bool = False
+    env: Environment, task: int, stock_wait: bool = False, nearest_action: bool = False
 ) -> AsyncIterator[Simulator]:
-    simulator = Simulator(env, task, stock_wait)
+    simulator = Simulator(env, task, stock_wait, nearest_action)
     try:
         simulator.opening = await simulator._start()
         yield simulator

@@ -1,7 +1,7 @@
 """Conversations between an agent and an environment."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
@@ -30,8 +30,6 @@ class Outcome:
     """The action was not carried out, and nothing changed."""
     fatal: bool = False
     """The action ruined the episode."""
-    executed: str | None = field(default=None, compare=False)
-    """The action that was carried out in place of the one given. Given itself, it does the same."""
 
     @property
     def won(self) -> bool:
@@ -48,7 +46,7 @@ class Turn:
     loss: bool = False
     """Whether the reply is a training target."""
     written: str | None = None
-    """The action that the agent wrote, where the environment carried out `action` instead."""
+    """The action that the agent wrote, where `action` was carried out in its place."""
 
     def trained(self, loss: bool) -> "Turn":
         return self if loss == self.loss else replace(self, loss=loss)

@@ -78,13 +78,11 @@ class Splicer:
         turns: list[Turn] = []
         state = self.simulator.root
         for old in recorded:
-            state, now = await self.simulator.advance(before := state, old)
+            state, now = await self.simulator.advance(state, old)
             seen, same = old.outcome.observation, self.simulator.env.same
             if not same_text(now.observation, seen) and same(now.observation, seen):
                 now = replace(now, observation=seen)  # later replies may quote these very words
             new = replace(old, outcome=now)
-            if state.action != old.action and state is not before:
-                return turns, "action_refused"  # the environment had to do something else
             if now.done:
                 won = now.reward >= self.threshold
                 return ([*turns, new], "") if won else (turns, "reward_not_reached")

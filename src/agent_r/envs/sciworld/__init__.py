@@ -1,5 +1,5 @@
-from agent_r.core.section import Section
+"""ScienceWorld: school science experiments in a house of ten rooms."""
 
+from agent_r.envs.sciworld.environment import SciWorld, SciWorldOptions
 
-class SciWorldOptions(Section):
-    pass
+__all__ = ["SciWorld", "SciWorldOptions"]
