@@ -35,13 +35,16 @@ def test_stopping_ends_every_descendant(tmp_path):
     assert not any(member.is_running() for member in family)
 
 
-def test_nothing_outlives_a_parent_that_is_killed(tmp_path):
+@pytest.mark.parametrize("with_its_children", [False, True])
+def test_nothing_outlives_a_parent_that_is_killed(with_its_children, tmp_path):
     script = (
         "import sys, time; from agent_r.core.processes import Process; "
         "process = Process([sys.executable, '-c', *sys.argv[1:]], grace=0.1); time.sleep(60)"
     )
     with subprocess.Popen([sys.executable, "-c", script, STUBBORN, tmp_path / "ids"]) as parent:
         family = started(tmp_path / "ids")
+        for child in psutil.Process(parent.pid).children() if with_its_children else ():
+            child.kill()
         parent.kill()
     assert psutil.wait_procs(family, timeout=30)[1] == []
 

@@ -202,9 +202,10 @@ def test_a_server_that_is_not_there_is_named(tmp_path):
 
 def test_many_trees_are_in_flight(serve, tmp_path):
     everyone = threading.Barrier(12, timeout=30)
+    arrivals = iter(range(10**6))
 
     def answer(body):
-        if len(body["messages"]) == 2:
+        if next(arrivals) < 12:
             everyone.wait()
         return completion(body)
 

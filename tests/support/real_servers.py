@@ -1,42 +1,28 @@
 """Real inference servers, started on loopback."""
 
 import json
-import socket
-import subprocess
-import sys
-import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager
-from pathlib import Path
+
+from agent_r.core.processes import Process
+from agent_r.models.managed import free_port
 
 
 @contextmanager
 def running(*command):
     """Yields the base URL once the server is healthy."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    full = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(full, stdout=log, stderr=log)
-        try:
-            deadline = time.monotonic() + 180
-            while not _healthy(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise RuntimeError(f"{command[0]} did not start:\n{log.read()[-2000:]}")
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.kill()
-            process.wait()
+    port, deadline = free_port(), time.monotonic() + 180
+    with Process([*command, "--host", "127.0.0.1", "--port", port]) as process:
+        while not _healthy(port):
+            if process.status is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{command[0]} did not start:\n{process.last_lines()}")
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}/v1"
 
 
 def transformers_serve(model):
-    return running(
-        Path(sys.executable).with_name("transformers"), "serve", model, "--device", "cpu"
-    )
+    return running("transformers", "serve", model, "--device", "cpu")
 
 
 def _healthy(port):

@@ -1,6 +1,7 @@
 """The script between `Process` and its command: PARENT GRACE COMMAND...
 
 A parent that is killed cannot clear up, so this does, once the parent or the command is gone.
+It runs as two processes, because some parents (Ray's workers) kill their children as they go.
 """
 
 import ctypes
@@ -20,14 +21,23 @@ _PAUSE = 0.05
 def guard(parent: int, grace: float, command: list[str]) -> int:
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+    outer = os.getpid()
+    if inner := os.fork():
+        while not (ended := os.waitpid(inner, os.WNOHANG))[0]:
+            if stops or os.getppid() != parent:
+                os.kill(inner, signal.SIGTERM)
+            time.sleep(_PAUSE / 2)
+        if (status := os.waitstatus_to_exitcode(ended[1])) < 0:
+            os.killpg(outer, signal.SIGKILL)
+        return status
     if sys.platform == "linux":  # orphans stay our descendants, even in sessions of their own
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         child = subprocess.Popen(command)
     except OSError as error:
-        print(error, file=sys.stderr)
+        print(error, file=sys.stderr, flush=True)
         return 126
-    while child.poll() is None and not stops and os.getppid() == parent:
+    while child.poll() is None and not stops and os.getppid() == outer:
         time.sleep(_PAUSE)
     status = -signal.SIGTERM if child.returncode is None else child.returncode
     _end_descendants(grace)
@@ -57,4 +67,5 @@ def _lives(process: psutil.Process) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(guard(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]))
+    # At once, since a late SIGTERM would kill an interpreter that is shutting down.
+    os._exit(guard(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]))

@@ -23,7 +23,7 @@ class Budget:
     def __init__(self, limits: BudgetSettings) -> None:
         self._limits, self.spent = limits, Usage()
 
-    def start_request(self) -> None:
+    async def start_request(self) -> None:
         tokens = self.spent.prompt_tokens + self.spent.completion_tokens
         for name, used in (("requests", self.spent.requests), ("tokens", tokens)):
             if (limit := getattr(self._limits, name)) and used >= limit:
@@ -32,6 +32,10 @@ class Budget:
                     "run the command again to go on."
                 )
         self.spent.requests += 1
+
+    def finish_request(self, usage: Usage) -> None:
+        self.spent.add(usage)
+        self.spent.requests -= 1  # the first was counted when it started
 
 
 class Wrapped(Model):
@@ -57,8 +61,7 @@ class Metered(Wrapped):
         self._budget = budget
 
     async def sample(self, request: Request) -> Completion:
-        self._budget.start_request()
+        await self._budget.start_request()
         completion = await self.inner.sample(request)
-        self._budget.spent.add(completion.usage)
-        self._budget.spent.requests -= 1  # the first was counted when it started
+        self._budget.finish_request(completion.usage)
         return completion

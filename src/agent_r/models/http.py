@@ -50,7 +50,16 @@ class Server:
     async def close(self) -> None:
         await self._session.close()
 
-    async def call(self, route: str, body: object = None, retries: int | None = None) -> Any:
+    async def models(self, retries: int = 0) -> list[dict[str, Any]]:
+        listed = (await self.call("models", retries=retries)).get("data")
+        return [card for card in listed if isinstance(card, dict)] if type(listed) is list else []
+
+    async def instruct(self, route: str, body: object) -> None:
+        await self.call(route, body, retries=0, json_answer=False)
+
+    async def call(
+        self, route: str, body: object = None, retries: int | None = None, json_answer: bool = True
+    ) -> Any:
         """GET, or POST if there is a body."""
         retries = self._settings.retries if retries is None else retries
         for attempt in range(retries + 1):
@@ -62,7 +71,8 @@ class Server:
                 cause = str(error) or f"no answer in {self._settings.timeout:g} s"
             else:
                 answer = _parse(content)
-                if status == 200 and isinstance(answer, dict) and not answer.get("error"):
+                sound = not answer.get("error") if isinstance(answer, dict) else not json_answer
+                if status == 200 and sound:
                     return answer
                 text = self._describe(answer or content.decode(errors="replace"))
                 self._raise_if_final(status, text, generating=body is not None)
@@ -108,8 +118,11 @@ class Server:
         if isinstance(error, dict) and error.get("message"):
             labels = [f"{key} {error[key]}" for key in ("param", "code", "type") if error.get(key)]
             error = f"{error['message']} [{', '.join(labels)}]" if labels else error["message"]
-        text = " ".join(str(error).split())
-        return (text.replace(self._key, "<key>") if self._key else text)[:500]
+        return without_key(" ".join(str(error).split()), self._key)[:500]
+
+
+def without_key(text: str, key: str) -> str:
+    return text.replace(key, "<key>") if key else text
 
 
 def _parse(content: bytes) -> Any:

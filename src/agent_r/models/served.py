@@ -3,7 +3,9 @@
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,7 +15,7 @@ from agent_r.core.protocols import Completion, Model, Request, Usage
 from agent_r.core.seeds import derive_seed
 from agent_r.core.turns import Message
 from agent_r.models.http import Refusal, Server, Unreachable
-from agent_r.models.settings import ModelSettings
+from agent_r.models.settings import TEMPLATE_DEFAULTS, ModelSettings
 from agent_r.models.token_estimate import TokenEstimate
 
 log = logging.getLogger(__name__)
@@ -61,7 +63,9 @@ class _Answer(BaseModel):
 class ServedModel(Model):
     def __init__(self, settings: ModelSettings) -> None:
         self.identity = f"served:{settings.name}"
-        self._settings, self._estimate = settings, TokenEstimate()
+        self.owner = ""
+        """The kind of server, as it calls itself."""
+        self._settings, self._name, self._estimate = settings, settings.name, TokenEstimate()
         self._count = self._estimate.count
         if settings.tokenizer:
             from agent_r.models.chat_format import ChatFormat
@@ -74,10 +78,15 @@ class ServedModel(Model):
         self._sampling: dict[str, Any] = {}
 
     @classmethod
-    async def connect(cls, settings: ModelSettings) -> "ServedModel":
+    async def connect(
+        cls, settings: ModelSettings, weights: str | None = None, as_trained: bool = False
+    ) -> Self:
+        """The server must have loaded `weights`. `as_trained` asks for the trainer's prompts."""
         model = cls(settings)
         try:
             card = await model._model_card()
+            model.owner = str(card.get("owned_by"))
+            await model._confirm_weights(card, weights)
         except BaseException:
             await model.close()
             raise
@@ -86,7 +95,10 @@ class ServedModel(Model):
         limits = filter(None, [declared, settings.context_tokens])
         model.context_tokens = min(limits, default=model.context_tokens)
         otherwise = _TRANSFORMERS_SAMPLING if isinstance(card.get("status"), dict) else {}
-        model._sampling = _FULL_DISTRIBUTION.get(card.get("owned_by", ""), otherwise)
+        model._sampling = _FULL_DISTRIBUTION.get(model.owner, otherwise)
+        if as_trained:
+            variables = TEMPLATE_DEFAULTS | settings.template_args
+            model._sampling = {**model._sampling, "chat_template_kwargs": variables}
         return model
 
     async def close(self) -> None:
@@ -118,18 +130,39 @@ class ServedModel(Model):
 
     async def _model_card(self) -> dict[str, Any]:
         try:
-            listed = (await self._server.call("models", retries=0)).get("data") or []
+            listed = await self._server.models()
         except Unreachable as outage:
             raise ModelUnavailable(f"{outage}. Start the server, or correct --base-url.") from None
         except (Refusal, Outage):
             return {}
         named = [card for card in listed if card.get("id") == self._settings.name]
-        return dict((named or listed)[0]) if named or len(listed) == 1 else {}
+        # SGLang would answer under any name, from whatever it has loaded.
+        if listed and not named and listed[0].get("owned_by") in ("vllm", "sglang"):
+            names = ", ".join(repr(card.get("id")) for card in listed)
+            raise ModelUnavailable(
+                f"{self._server.url} serves {names}, not {self._name!r}. Correct --model."
+            )
+        return (named or listed)[0] if named or len(listed) == 1 else {}
+
+    async def _confirm_weights(self, card: dict[str, Any], expected: str | None) -> None:
+        """A served name is only a label, so what is behind it becomes part of the identity."""
+        loaded = card.get("root") or card.get("id")
+        if self.owner == "sglang" and not card.get("parent"):
+            with suppress(Refusal):
+                loaded = (await self._server.call("../model_info")).get("model_path") or loaded
+        if expected and not (loaded and Path(str(loaded)) == Path(expected)):
+            found = repr(loaded) if loaded else "weights that it does not name"
+            raise AgentRError(
+                f"{self._server.url} has loaded {found}, not {expected!r}. Start it on those, or, "
+                "if they are the same under another name, give that name in server.weights."
+            )
+        if self.owner in ("vllm", "sglang") and loaded != self._name:
+            self.identity += f"@{loaded}"
 
     async def _complete(self, request: Request, n: int, index: int, usage: Usage) -> list[_Choice]:
         """Up to `n` choices. None means that the request was adapted and should be made again."""
         body: dict[str, Any] = {
-            "model": self._settings.name,
+            "model": self._name,
             "messages": [message._asdict() for message in request.messages],
             self._length_field: request.max_tokens,
             "temperature": request.temperature,
@@ -191,7 +224,7 @@ class ServedModel(Model):
             self._most_choices = min(self._most_choices, body["n"] // 2)
         else:
             raise AgentRError(
-                f"{self._server.url} refused a request for {self._settings.name!r} ({refusal}). "
+                f"{self._server.url} refused a request for {self._name!r} ({refusal}). "
                 "Check --model, and that --base-url ends where `/chat/completions` begins."
             )
 

@@ -1,12 +1,17 @@
 """Which model, and how to reach or run it."""
 
 import os
+from datetime import date
 from typing import Literal
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from agent_r.core.section import Section
+
+# Some templates print today's date, which would change every prompt overnight.
+FIXED_DATE = date(2024, 7, 26)
+TEMPLATE_DEFAULTS = {"enable_thinking": False, "date_string": FIXED_DATE.strftime("%d %b %Y")}
 
 
 class ModelSettings(Section):

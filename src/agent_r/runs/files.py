@@ -1,5 +1,6 @@
 """Records on disk. A file either appears whole, or grows by whole lines."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -75,6 +76,11 @@ def read_last_line(path: Path, record: type[T], prefix: bytes) -> T | None:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
         *whole, _ = file.read().split(b"\n")
     return _parse(whole[-1], record, str(path)) if whole and whole[-1].startswith(prefix) else None
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _line(value: object) -> bytes:

@@ -1,7 +1,7 @@
 """One iteration's trees and examples, a file for each task."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,11 +64,18 @@ class IterationFolder:
         return sorted(Task(path.parent.name, int(path.stem)) for path in paths)
 
     def tree(self, task: Task) -> Tree | None:
-        path = self._file("trees", task)
-        lines = read_lines(path, _TreeLine)
-        events = [
-            line.planted or line.expanded or line.rolled_out or line.completed for line in lines
+        return self.tree_from(task, self.events(task))
+
+    def events(self, task: Task) -> list[Event]:
+        lines = read_lines(self._file("trees", task), _TreeLine)
+        return [
+            line.planted or line.expanded or line.rolled_out or line.completed  # type: ignore[misc]
+            for line in lines
         ]
+
+    def tree_from(self, task: Task, events: Sequence[Event]) -> Tree | None:
+        """Reads no file, so it works on a machine that was only sent the events."""
+        path = self._file("trees", task)
         try:
             return Tree(events[0], events[1:]) if events else None  # type: ignore[arg-type]
         except (AttributeError, IndexError):

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from agent_r.core.protocols import Completion, Model, Request, Usage
 from agent_r.core.seeds import digest
@@ -16,21 +17,45 @@ class _Entry:
     completion: Completion
 
 
+class Journals:
+    """The answers on disk. Each file is read once."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Path, dict[str, Completion]] = {}
+
+    async def recall(self, path: Path, request: str) -> Completion | None:
+        return self._read(path).get(request)
+
+    def remember(self, path: Path, request: str, completion: Completion) -> None:
+        if request not in (answers := self._read(path)):  # two workers may have asked at once
+            append_lines(path, [_Entry(request, completion)])
+            answers[request] = completion
+
+    def close(self) -> None:
+        self._answers.clear()
+
+    def _read(self, path: Path) -> dict[str, Completion]:
+        if path not in self._answers:
+            entries = read_lines(path, _Entry)
+            self._answers[path] = {entry.request: entry.completion for entry in entries}
+        return self._answers[path]
+
+
 class Journalled(Wrapped):
-    def __init__(self, inner: Model, path: Path) -> None:
+    _asking: WeakValueDictionary[tuple[Path, str], asyncio.Lock] = WeakValueDictionary()
+
+    def __init__(self, inner: Model, path: Path, journals: Journals) -> None:
         super().__init__(inner)
-        self._path = path
-        self._answers = {entry.request: entry.completion for entry in read_lines(path, _Entry)}
-        self._asking: dict[str, asyncio.Lock] = {}
+        self._path, self._journals = path, journals
 
     async def sample(self, request: Request) -> Completion:
         key = digest(request.messages, request.n, request.temperature, request.seed)
-        async with self._asking.setdefault(key, asyncio.Lock()):
-            if key not in self._answers:
-                self._answers[key] = await self.inner.sample(request)
-                append_lines(self._path, [_Entry(key, self._answers[key])])
-                del self._asking[key]
-        return self._answers[key]
+        lock = self._asking.setdefault((self._path, key), asyncio.Lock())
+        async with lock:
+            if not (completion := await self._journals.recall(self._path, key)):
+                completion = await self.inner.sample(request)
+                self._journals.remember(self._path, key, completion)
+        return completion
 
 
 def usage_in(path: Path) -> Usage:

@@ -1,5 +1,7 @@
 """Search: tasks to trees."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from agent_r.core.concurrency import stopped_by
@@ -13,6 +15,7 @@ from agent_r.core.turns import Move
 from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.records import Collection
 from agent_r.search import grow
+from agent_r.stages.bench import Bench
 from agent_r.stages.workspace import Workspace
 
 _NO_WIN = (
@@ -40,26 +43,17 @@ async def collect(workspace: Workspace, iteration: IterationFolder) -> Collectio
     if settings.prefixes:
         workspace.pin_file("search.prefixes", Path(settings.prefixes))
     todo = [task for task in prefixes if not iteration.totals(task)]
+    checkpoint = workspace.folder.model_of(iteration)
     if todo:
-        model = await workspace.model(workspace.folder.model_of(iteration))
-    most_expansions = settings.expansions or settings.rollouts * settings.depth
+        await workspace.load(checkpoint)
 
     async def search(task: Task, share: Share) -> None:
-        async with workspace.simulate(task) as simulator:
-            # Written with the first answer, so that a failed start leaves no work to conflict with.
-            unwritten: list[Event] = []
-            if not (tree := iteration.tree(task)):
-                given = await simulator.replay(prefixes[task])
-                planted = Planted(*task, simulator.opening, model.identity, len(given))
-                steps = [Expanded(at, [turn], Usage(), 1) for at, turn in enumerate(given)]
-                tree, unwritten = Tree(planted, steps), [planted, *steps]
-            actor = workspace.actor(model, simulator, "search", iteration.number)
-            async for event in grow(tree, actor, settings):
-                iteration.add_events(task, [*unwritten, event], anew=bool(unwritten))
-                unwritten = []
-                share.reach(
-                    max(tree.expansions / most_expansions, tree.root.visits / settings.rollouts)
-                )
+        def store(events: list[Event], done: float) -> None:
+            iteration.add_events(task, events, anew=isinstance(events[0], Planted))
+            share.reach(done)
+
+        job = partial(_search, iteration, checkpoint, task, prefixes[task], iteration.events(task))
+        await workspace.perform(job, store)
 
     errors = await workspace.each(f"Iteration {iteration.number}: search", todo, search)
     if not (totals := iteration.complete_trees().values()):
@@ -81,3 +75,29 @@ async def collect(workspace: Workspace, iteration: IterationFolder) -> Collectio
         errors=errors,
         advice=None if solved else _NO_WIN,
     )
+
+
+async def _search(
+    iteration: IterationFolder,
+    checkpoint: str,
+    task: Task,
+    prefix: list[Move],
+    stored: list[Event],
+    bench: Bench,
+    store: Callable[[list[Event], float], None],
+) -> None:
+    settings, model = bench.settings.search, await bench.model(checkpoint)
+    most_expansions = settings.expansions or settings.rollouts * settings.depth
+    async with bench.simulate(task) as simulator:
+        # Written with the first answer, so that a failed start leaves no work to conflict with.
+        unwritten: list[Event] = []
+        if not (tree := iteration.tree_from(task, stored)):
+            given = await simulator.replay(prefix)
+            planted = Planted(*task, simulator.opening, model.identity, len(given))
+            steps = [Expanded(at, [turn], Usage(), 1) for at, turn in enumerate(given)]
+            tree, unwritten = Tree(planted, steps), [planted, *steps]
+        actor = bench.actor(model, simulator, "search", iteration.number)
+        async for event in grow(tree, actor, settings):
+            done = max(tree.expansions / most_expansions, tree.root.visits / settings.rollouts)
+            store([*unwritten, event], done)
+            unwritten = []

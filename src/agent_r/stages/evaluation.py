@@ -1,7 +1,8 @@
 """Evaluation: a checkpoint's episodes on a set of tasks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agent_r.core.concurrency import stopped_by
@@ -14,7 +15,7 @@ from agent_r.evaluate import scores
 from agent_r.evaluate.episodes import PlayedEpisode, cut_failure, play_episode
 from agent_r.runs.files import append_lines, read_lines
 from agent_r.runs.folder import RunFolder
-from agent_r.runs.journal import Journalled
+from agent_r.stages.bench import Bench
 from agent_r.stages.workspace import Workspace
 
 
@@ -44,20 +45,30 @@ async def evaluate(
     path = workspace.folder.episodes(checkpoint, variant)
     played, journal = stored_episodes(path), path.with_name(f"{variant}.requests.jsonl")
     if todo := [task for task in tasks if task not in played]:
-        model = Journalled(await workspace.model(checkpoint), journal)
+        await workspace.load(checkpoint)
 
     async def play(task: Task, share: Share) -> None:
-        async with workspace.simulate(task) as simulator:
-            actor, prefix = (
-                workspace.actor(model, simulator, "eval"),
-                (prefixes or {}).get(task, ()),
-            )
-            played[task] = await play_episode(actor, workspace.settings.eval, prefix, share.reach)
-            append_lines(path, [played[task]])
+        job = partial(_play, checkpoint, journal, task, (prefixes or {}).get(task, ()))
+        played[task] = await workspace.perform(job, share.reach)
+        append_lines(path, [played[task]])
 
     if not (errors := await workspace.each(stage, todo, play)) and todo:
         journal.unlink(missing_ok=True)
     return Evaluation([played[task] for task in tasks if task in played], errors)
+
+
+async def _play(
+    checkpoint: str,
+    journal: Path,
+    task: Task,
+    prefix: Sequence[Move],
+    bench: Bench,
+    on_step: Callable[[float], None],
+) -> PlayedEpisode:
+    model = bench.journalled(await bench.model(checkpoint), journal)
+    async with bench.simulate(task) as simulator:
+        actor = bench.actor(model, simulator, "eval")
+        return await play_episode(actor, bench.settings.eval, prefix, on_step)
 
 
 def stored_episodes(path: Path) -> dict[Task, PlayedEpisode]:

@@ -1,30 +1,34 @@
-"""What the stages of one command share: the folder, the environments and the loaded models."""
+"""What the stages of one command share: the folder, and the benches that tasks are worked on."""
 
-import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from agent_r.core.actor import Actor
+from agent_r.cluster import despite_lost_workers
 from agent_r.core.concurrency import for_each
-from agent_r.core.errors import ModelUnavailable
+from agent_r.core.errors import AgentRError
 from agent_r.core.progress import Progress, Share
 from agent_r.core.protocols import Environment, Model
-from agent_r.core.seeds import derive_seed
-from agent_r.core.simulator import Simulator, simulate
 from agent_r.core.tasks import Task, select_tasks
-from agent_r.envs import load_environments
-from agent_r.models import open_model
-from agent_r.models.budget import Budget, Metered
-from agent_r.models.settings import ModelSettings
 from agent_r.runs.approvals import Approvals
+from agent_r.runs.files import file_digest
 from agent_r.runs.folder import RunFolder
-from agent_r.runs.records import BASE
 from agent_r.settings import Settings
+from agent_r.stages.bench import Bench
+from agent_r.stages.home import Home
+
+if TYPE_CHECKING:
+    from agent_r.cluster.pool import Pool
+
+T = TypeVar("T")
+Job = Callable[[Bench, Any], Awaitable[T]]
+"""Is given a bench and a function to report to. It can be pickled, and touches no run folder."""
 
 
-class Workspace:
+class Workspace(Bench):
+    """The bench of the command's own process. With `ray_address`, jobs go to others."""
+
     def __init__(
         self,
         folder: RunFolder,
@@ -34,23 +38,14 @@ class Workspace:
         envs: Sequence[Environment] = (),
         model: Model | None = None,
     ) -> None:
-        self.folder, self.settings, self.progress = folder, settings, progress
-        self.approvals = approvals
-        self.envs = load_environments(settings, approvals.require, envs)
-        self._own_model = model
-        self._budget = Budget(settings.budget)
-        self._open: dict[str, tuple[ModelSettings, Model]] = {}
-        self._opening = asyncio.Lock()
+        _check_server(settings)
+        home = Home(folder, settings.budget, progress)
+        super().__init__(folder, settings, approvals, envs, model, home)
+        self.progress, self._own_envs = progress, envs
+        self._pool: Pool | None = None
 
     def select(self, selection: str) -> list[Task]:
         return select_tasks(self.envs.values(), selection)
-
-    def simulate(self, task: Task) -> AbstractAsyncContextManager[Simulator]:
-        return simulate(self.envs[task.env], task.id, self.settings.play.stock_wait)
-
-    def actor(self, model: Model, simulator: Simulator, *purpose: object) -> Actor:
-        seed = derive_seed(self.settings.seed, *purpose)
-        return Actor(model, simulator, self.settings.play.max_tokens, seed)
 
     async def each(
         self, stage: str, tasks: Sequence[Task], work: Callable[[Task, Share], Awaitable[None]]
@@ -58,59 +53,68 @@ class Workspace:
         """Work on all tasks at once, and return the causes for those that failed."""
 
         async def reported(task: Task) -> None:
-            await work(task, shares[task])
+            await despite_lost_workers(partial(work, task, shares[task]))
             shares[task].reach(1)
 
         if not tasks:
             return {}
+        benches = pool.fill() if (pool := self._cluster()) else 1
         self.progress.begin(stage, len(tasks))
         shares = {task: Share(self.progress) for task in tasks}
-        failures = await for_each(tasks, reported, self.settings.concurrency)
+        failures = await for_each(tasks, reported, self.settings.concurrency * benches)
+        self.home.journals.close()
         for task, cause in failures.items():
             self.progress.note(f"{task} was left out: {cause}")
         return {str(task): cause for task, cause in sorted(failures.items())}
 
-    def model_settings(self, checkpoint: str) -> ModelSettings:
-        if checkpoint == BASE:
-            return self.settings.model
-        folder = str(self.folder.checkpoint(checkpoint))
-        return self.settings.model.model_copy(update={"name": folder, "base_url": None})
+    async def perform(self, job: Job[T], report: Callable[..., None] | None = None) -> T:
+        """Do `job` on some bench. Wherever that is, `report` runs here, and before this returns."""
+        pool = self._cluster()
+        return await (pool.perform(job, report) if pool else job(self, report))
 
-    async def model(self, checkpoint: str) -> Model:
-        """Loading one checkpoint unloads the one before it."""
-        if checkpoint == BASE and self._own_model:
-            model = self._own_model
-        else:
-            model = await self._load("model", self.model_settings(checkpoint))
-        if checkpoint == BASE:
-            self.folder.pin("model.name", model.identity)
-        return Metered(model, self._budget)
-
-    async def critic(self, checkpoint: str) -> Model:
-        if not self.settings.critic.name:
-            return await self.model(checkpoint)
-        model = await self._load("critic", self.settings.critic)
-        self.folder.pin("critic.name", model.identity)
-        return Metered(model, self._budget)
+    async def load(self, checkpoint: str, critic: bool = False) -> None:
+        """Make the model, or its critic, ready on every bench."""
+        pool, job = self._cluster(), partial(_load, checkpoint, critic)
+        await (pool.everywhere(job) if pool else job(self, None))
 
     @property
     def has_own_model(self) -> bool:
         return self._own_model is not None
 
     def pin_file(self, setting: str, path: Path) -> None:
-        with path.open("rb") as file:
-            self.folder.pin(setting, f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}")
+        self.folder.pin(setting, f"sha256:{file_digest(path)}")
 
     async def unload(self) -> None:
-        while self._open:
-            await self._open.popitem()[1][1].close()
+        """Workers go too, so that their GPUs are free for training."""
+        pool, self._pool = self._pool, None
+        try:
+            if pool:
+                await pool.close()
+        finally:
+            await super().unload()
 
-    async def _load(self, role: str, settings: ModelSettings) -> Model:
-        async with self._opening:
-            if role in self._open and self._open[role][0] != settings:
-                await self._open.pop(role)[1].close()
-            if role not in self._open:
-                if settings.base_url and settings.key() and not settings.on_loopback:
-                    self.approvals.require(f"{role}.base_url", ModelUnavailable)
-                self._open[role] = (settings, await open_model(settings))
-            return self._open[role][1]
+    def _cluster(self) -> "Pool | None":
+        if self.settings.ray_address and not self._pool:
+            self.approvals.require("ray_address")
+            from agent_r.stages.workers import hire
+
+            self._pool = hire(self, self._own_envs, self._own_model)
+        return self._pool
+
+
+async def _load(checkpoint: str, critic: bool, bench: Bench, _: object) -> None:
+    await (bench.critic if critic else bench.model)(checkpoint)
+
+
+def _check_server(settings: Settings) -> None:
+    server, url = settings.server, settings.model.base_url
+    if server.command and url:
+        raise AgentRError(
+            "server.command starts a server, and --base-url names one that is running. "
+            "Unset one: --set server.command= or --set model.base_url="
+        )
+    if (server.adapters or server.weights) and not url:
+        raise AgentRError("server.adapters and server.weights are for a server at --base-url.")
+    trains_here = settings.train.base and not getattr(settings.train, "command", None)
+    if server.adapters and trains_here and not settings.train.lora_rank:
+        raise AgentRError("server.adapters needs LoRA. Set train.lora_rank, to 16 for example.")
