@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from agent_r.cli.text import printable
+from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.protocols import Environment
 from agent_r.core.simulator import closing, simulate
 from agent_r.core.tasks import select_tasks
@@ -17,9 +18,14 @@ from agent_r.settings import chosen_values, resolve
 
 def play_by_hand(given: dict[str, Any], task: int, as_json: bool) -> None:
     settings = resolve({}, chosen_values(None, given))
-    env, *_ = load_environments(settings, approve=lambda setting: None).values()
-    # `asyncio.run` would hold Ctrl-C back while a line is being read.
-    asyncio.new_event_loop().run_until_complete(_play(env, task, as_json))
+    env, *others = load_environments(settings, approve=lambda setting: None).values()
+    if others:
+        raise AgentRError("`play` takes one environment. Name one, with --env or --env-url.")
+    try:
+        # `asyncio.run` would hold Ctrl-C back while a line is being read.
+        asyncio.new_event_loop().run_until_complete(_play(env, task, as_json))
+    except Outage as outage:
+        raise AgentRError(str(outage)) from outage
 
 
 async def _play(env: Environment, task: int, as_json: bool) -> None:

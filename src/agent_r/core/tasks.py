@@ -23,9 +23,27 @@ class Task(NamedTuple):
 
 
 def select_tasks(envs: Iterable[Environment], selection: str) -> list[Task]:
-    """The tasks that a selection such as `train:50`, `40,58`, `0-99` or `@FILE` names."""
-    parts = _parts(selection)
-    tasks = [Task(env.name, id_) for env in envs for id_ in _select(env, parts)]
+    """The tasks that a selection such as `train:50`, `40,58`, `0-99` or `@FILE` names.
+
+    An item holds for every environment, unless it names one: `webshop/train:50`.
+    """
+    by_name = {env.name: env for env in envs}
+    parts: dict[str, list[tuple[str, str]]] = {name: [] for name in by_name}
+    for place, part in _parts(selection):
+        name, _, item = part.rpartition("/")
+        if name and name not in by_name:
+            raise AgentRError(
+                f"{place}{part[:40]!r} does not name tasks: the environments are "
+                f"{', '.join(by_name)}."
+            )
+        for each in [name] if name else by_name:
+            parts[each].append((place, item))
+    tasks = []
+    for name, env in by_name.items():
+        ids = list(_select(env, parts[name]))
+        if parts[name] and not ids:
+            raise AgentRError(f"The selection {selection!r} names no task of {name}.")
+        tasks += [Task(name, id_) for id_ in ids]
     if not tasks:
         raise AgentRError(f"The selection {selection!r} names no task.")
     return list(dict.fromkeys(tasks))

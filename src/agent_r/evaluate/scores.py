@@ -1,8 +1,9 @@
 """Figures over episodes, and the promotion gate."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import hypot
 from statistics import fmean
 
 from agent_r.core.protocols import Usage
@@ -16,7 +17,10 @@ _MOST_ERRORS = 0.05
 
 @dataclass(frozen=True)
 class Score:
-    """Scores are points out of 100, rates are fractions, and intervals hold 95%."""
+    """Scores are points out of 100, rates are fractions, and intervals hold 95%.
+
+    `score` and `success` are means over the environments, so that each counts the same.
+    """
 
     episodes: int
     errors: int
@@ -33,20 +37,31 @@ class Score:
     endings: dict[str, int]
     usage: Usage
     by_env: dict[str, float] = field(default_factory=dict)
+    interval_by_env: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Means over the environments, as in `Score`."""
+
     tasks: int
     errors: int
     before: float
     after: float
     difference: float
     interval: tuple[float, float]
+    by_env: dict[str, float] = field(default_factory=dict)
+    """Each environment's difference."""
+    unpaired_envs: tuple[str, ...] = ()
+    """Those with no task that both sides played."""
 
 
 def score(episodes: Sequence[PlayedEpisode], errors: int) -> Score:
-    rewards = [episode.reward for episode in episodes]
+    rewards = _by_env(episodes, lambda episode: episode.reward)
+    intervals = {
+        env: _wilson(each) if set(each) <= {0, 1} else _bootstrap(each)
+        for env, each in rewards.items()
+    }
     after_sound_step = [
         index in episode.reflections
         for episode in episodes
@@ -57,19 +72,17 @@ def score(episodes: Sequence[PlayedEpisode], errors: int) -> Score:
     return Score(
         episodes=len(episodes),
         errors=errors,
-        score=100 * fmean(rewards),
-        interval=_wilson(rewards) if set(rewards) <= {0, 1} else _bootstrap(rewards),
-        success=fmean(episode.ending == Ending.WON for episode in episodes),
+        score=100 * _mean_of_means(rewards),
+        interval=_interval_of_mean(rewards, intervals),
+        success=_mean_of_means(_by_env(episodes, lambda episode: episode.ending == Ending.WON)),
         steps=fmean(len(episode.turns) for episode in episodes),
         loop_rate=fmean(episode.looped for episode in episodes),
         recovery_rate=_rate([episode.ending == Ending.WON for episode in with_refusal]),
         needless_reflection_rate=_rate(after_sound_step),
         endings=dict(sorted(Counter(episode.ending.value for episode in episodes).items())),
         usage=Usage.total(episode.usage for episode in episodes),
-        by_env={
-            env: 100 * fmean(episode.reward for episode in episodes if episode.env == env)
-            for env in sorted({episode.env for episode in episodes})
-        },
+        by_env={env: 100 * fmean(each) for env, each in rewards.items()},
+        interval_by_env=intervals,
     )
 
 
@@ -78,17 +91,49 @@ def compare(
 ) -> Comparison:
     """Paired by task. Of the `tasks` tried, any that one side lacks leave both."""
     earlier = {(episode.env, episode.task): episode.reward for episode in before}
-    pairs = [(earlier[e.env, e.task], e.reward) for e in after if (e.env, e.task) in earlier]
-    if not pairs:
+    paired = [episode for episode in after if (episode.env, episode.task) in earlier]
+    if not paired:
         return Comparison(0, tasks, 0, 0, 0, (-100, 100))
-    old, new = (100 * fmean(side) for side in zip(*pairs, strict=True))
-    gains = [second - first for first, second in pairs]
-    difference = round(100 * fmean(gains), 9)  # so that a tie is not lost to rounding
-    return Comparison(len(pairs), tasks - len(pairs), old, new, difference, _bootstrap(gains))
+    gains = _by_env(paired, lambda e: e.reward - earlier[e.env, e.task])
+    return Comparison(
+        tasks=len(paired),
+        errors=tasks - len(paired),
+        before=100 * _mean_of_means(_by_env(paired, lambda e: earlier[e.env, e.task])),
+        after=100 * _mean_of_means(_by_env(paired, lambda e: e.reward)),
+        difference=round(100 * _mean_of_means(gains), 9),  # so that a tie is not lost to rounding
+        interval=_interval_of_mean(gains, {env: _bootstrap(each) for env, each in gains.items()}),
+        by_env={env: 100 * fmean(each) for env, each in gains.items()},
+        unpaired_envs=tuple(sorted({episode.env for episode in (*before, *after)} - set(gains))),
+    )
 
 
 def too_many_errors(comparison: Comparison) -> bool:
-    return comparison.errors > _MOST_ERRORS * (comparison.tasks + comparison.errors)
+    """Over 5% of all tasks, or every task of one environment, which the mean would then lack."""
+    most = _MOST_ERRORS * (comparison.tasks + comparison.errors)
+    return comparison.errors > most or bool(comparison.unpaired_envs)
+
+
+def _by_env(
+    episodes: Sequence[PlayedEpisode], value: Callable[[PlayedEpisode], float]
+) -> dict[str, list[float]]:
+    envs = sorted({episode.env for episode in episodes})
+    return {env: [value(episode) for episode in episodes if episode.env == env] for env in envs}
+
+
+def _mean_of_means(values: Mapping[str, Sequence[float]]) -> float:
+    return fmean(map(fmean, values.values()))
+
+
+def _interval_of_mean(
+    values: Mapping[str, Sequence[float]], intervals: Mapping[str, tuple[float, float]]
+) -> tuple[float, float]:
+    """Environments are independent, so on each side their margins add in quadrature."""
+    centre = 100 * _mean_of_means(values)
+    below, above = (
+        hypot(*(intervals[env][side] - 100 * fmean(values[env]) for env in values)) / len(values)
+        for side in (0, 1)
+    )
+    return round(centre - below, 9), round(centre + above, 9)
 
 
 def _rate(flags: Sequence[bool]) -> float | None:
