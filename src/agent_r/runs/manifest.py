@@ -37,6 +37,7 @@ _SHAPES: dict[str, tuple[str, ...]] = {
     "train.sharded": (),
     "train.trackers": (),
     "train.save_minutes": (),
+    "train.keep_checkpoints": (),
     "eval": ("episodes",),
     "eval.tasks": (),
     "promote": ("decisions",),
@@ -64,15 +65,18 @@ def library_versions() -> dict[str, str]:
     return found
 
 
+def work_shaped_by(key: str) -> tuple[str, ...]:
+    parts = key.split(".")
+    names = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+    return next((_SHAPES[name] for name in names if name in _SHAPES), ())
+
+
 def refuse_changes(
     before: Mapping[str, Any], now: Mapping[str, Any], work: Collection[str]
 ) -> None:
     """Raise if a value differs that shaped any of the kinds of `work`. Keys are dotted."""
     for key in sorted({*before, *now}):
-        parts = key.split(".")
-        names = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
-        shapes = next((_SHAPES[name] for name in names if name in _SHAPES), ())
-        shaped = [kind for kind in shapes if kind in work]
+        shaped = [kind for kind in work_shaped_by(key) if kind in work]
         unnamed_model = key == "model.name" and not before.get(key)  # as after an import
         if shaped and before.get(key) != now.get(key) and not unnamed_model:
             raise AgentRError(

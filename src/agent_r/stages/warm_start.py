@@ -12,12 +12,14 @@ from agent_r.core.turns import reward_of
 from agent_r.revise.cleaning import mask_refused
 from agent_r.revise.reviser import Revised
 from agent_r.runs.records import BASE
-from agent_r.stages.training import fine_tune
+from agent_r.stages.repeatability import require_repeatable
+from agent_r.stages.training import fine_tune, weighted_examples
 from agent_r.stages.workspace import Workspace
 
 
 async def warm_start(workspace: Workspace) -> str:
-    """The name of the checkpoint that searches first."""
+    """The name of the checkpoint that searches first. Every search begins here."""
+    await require_repeatable(workspace)
     folder, settings = workspace.folder, workspace.settings.warm_start
     start = folder.model_of(folder.iteration(1))
     if not settings.demonstrations:
@@ -38,7 +40,8 @@ async def warm_start(workspace: Workspace) -> str:
     training = workspace.settings.train.model_copy(
         update={"epochs": settings.epochs, "learning_rate": rate}
     )
-    return (await fine_tune(workspace, 0, BASE, examples, [], training)).lineage.name
+    mix = weighted_examples(workspace, examples, 0)
+    return (await fine_tune(workspace, 0, BASE, mix, [], training)).lineage.name
 
 
 def _scripts(workspace: Workspace) -> list[Script]:

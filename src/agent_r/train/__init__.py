@@ -1,1 +1,1 @@
-"""Supervised fine-tuning. Only `trainer` and `packed_forward` import torch."""
+"""Supervised fine-tuning. Only `trainer`, `team`, `packed_forward` and `adoption` import torch."""

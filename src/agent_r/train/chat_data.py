@@ -8,6 +8,7 @@ from agent_r.core.chat_rows import ChatRow
 from agent_r.core.errors import AgentRError
 from agent_r.core.examples import Conversation
 from agent_r.core.user_files import parse_row, read_rows
+from agent_r.train.mixing import draw
 
 
 def read_chats(path: Path) -> list[Conversation]:
@@ -21,5 +22,4 @@ def chats_to_mix(
     chats: Sequence[Conversation], agent_rows: int, agent_share: float, rng: Random
 ) -> list[Conversation]:
     """As many as leave the agent's rows their share. A short file is used more than once."""
-    rounds, rest = divmod(round(agent_rows / agent_share) - agent_rows, len(chats))
-    return [*chats] * rounds + rng.sample(chats, rest)
+    return draw(chats, round(agent_rows / agent_share) - agent_rows, rng)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from random import Random
 
 from agent_r.core.token_ids import shared_length
@@ -34,6 +35,18 @@ def make_packs(rows: Iterable[Row], pack_tokens: int, share: bool = True) -> Ite
         previous = row.tokens
     if pack.tokens:
         yield pack
+
+
+def divide(rows: Iterable[Row], parts: int) -> list[list[Row]]:
+    """Runs of the sorted rows with about equal work, so that few prefixes are computed twice."""
+    ordered = sorted(rows, key=lambda row: row.tokens)
+    tokens = [(), *(row.tokens for row in ordered)]
+    sizes = [len(row) - shared_length(previous, row) for previous, row in pairwise(tokens)]
+    shares: list[list[Row]] = [[] for _ in range(parts)]
+    total = sum(sizes)
+    for row, size, end in zip(ordered, sizes, accumulate(sizes), strict=True):
+        shares[min(int((end - size / 2) / total * parts), parts - 1)].append(row)
+    return shares
 
 
 def make_batches(

@@ -1,8 +1,19 @@
-from typing import Literal
+import shlex
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from agent_r.core.section import Section
+
+CommandFormat = Literal["messages", "xtuner", "ms-swift", "axolotl", "llama-factory", "trl"]
 
 
 class TrainSettings(Section):
@@ -32,6 +43,46 @@ class TrainSettings(Section):
     """General conversations to mix in: a ShareGPT or messages file."""
     agent_share: float = Field(default=0.2, gt=0, le=1)
     """With `chat_data`, the share of rows that are agent examples (the paper's eta)."""
+    env_weights: dict[str, Annotated[float, Field(ge=0, le=100)]] = {}
+    """By environment, how often an epoch uses each of its examples. The default is 1."""
+    processes: PositiveInt = 1
+    """Train in this many processes, one for each GPU, started by `accelerate launch`."""
+    sharded: bool = False
+    """Divide weights, gradients and optimizer state among the processes (FSDP) instead of DDP."""
+    launch: list[str] = []
+    """More arguments for `accelerate launch`, such as `--gpu_ids 2,3`."""
+    command: list[str] | None = None
+    """An outside trainer, which reads `{data}` and `{model}` and saves a model in `{output}`."""
+    command_format: CommandFormat | None = None
+    """The export format of `{data}`. By default `messages`."""
+    trackers: list[Literal["tensorboard", "wandb"]] = []
+    """Where to log each update: `tensorboard`, `wandb` or both."""
+    save_minutes: NonNegativeFloat = 15
+    """Minutes between the save points from which interrupted training goes on; 0 for none."""
+    keep_checkpoints: NonNegativeInt = 2
+    """How many superseded checkpoints, the newest, keep their weights."""
+
+    @property
+    def peak_rate(self) -> float:
+        return self.learning_rate or (2e-4 if self.lora_rank else 2e-5)
+
+    @field_validator("launch", "command", "trackers", mode="before")
+    @classmethod
+    def _words(cls, value: Any) -> Any:
+        return shlex.split(value) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.processes == 1 and (self.sharded or self.launch):
+            raise ValueError("train.sharded and train.launch need train.processes above 1")
+        if self.command is None:
+            return self
+        if not all(any(slot in word for word in self.command) for slot in ("{data}", "{output}")):
+            raise ValueError("train.command must hold {data} and {output}")
+        for name in ("processes", "trackers", "chat_data"):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"train.command trains in its own way, so unset train.{name}")
+        return self
 
 
 class WarmStartSettings(Section):
