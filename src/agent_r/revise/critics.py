@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from agent_r.core.protocols import Environment
 from agent_r.core.tree import Node, Tree
 from agent_r.revise.pairs import Pair
 from agent_r.revise.settings import ReviseSettings
-from agent_r.revise.verdicts import Judge, Verdict
+from agent_r.revise.verdicts import Judge, Verdict, for_judge, without_score
 
 _SEVERAL_LOSSES = 3
 
@@ -29,35 +30,42 @@ class Critic:
         goods: Sequence[Node],
         settings: ReviseSettings,
         judge: Judge | None,
-        order_is_free: bool,
+        env: Environment,
     ) -> None:
         self.name = "value" if settings.critic == "model" and not judge else settings.critic
         self.verdicts: dict[Node, Verdict] = {}
         self._tree, self._settings, self._judge = tree, settings, judge
-        self._order_is_free = order_is_free
+        self._env = env
         self._won_from = {node for good in goods for node in good.path()}
 
     async def first_error(self, pair: Pair) -> Blame | None:
         published = self._settings.pairing == "published"
         if self.name == "none":
-            return Blame(pair.bad, found=False)
+            return Blame(self._as_context(pair.bad), found=False)
         for node in pair.bad.path()[1:] if published else pair.after_fork(pair.bad):
             checked = self._settings.check_critic or not self._judge
             if checked and self._proved_sound(node, pair):
                 continue
             if self._judge:
-                verdict = await self._judge.judge(self._tree.opening, node.turns)
+                verdict = await self._judge.judge(
+                    *for_judge(self._env, self._tree.opening, node.turns)
+                )
                 self.verdicts[node] = verdict
             else:
                 verdict = self._evidence_against(node, pair)
             if verdict.label == "bad":
-                return Blame(node, verdict.reasons)
-        return Blame(pair.bad, found=False) if published else None
+                return Blame(self._as_context(node), verdict.reasons)
+        return Blame(self._as_context(pair.bad), found=False) if published else None
+
+    def _as_context(self, node: Node) -> Node:
+        """The published method goes on after a last step, whose answer may state the score."""
+        last = without_score(self._env, node.turn) if node.turn.outcome.done else node.turn
+        return node if last is node.turn else replace(node, turns=(*node.turns[:-1], last))
 
     def _proved_sound(self, node: Node, pair: Pair) -> bool:
         if node.turn.outcome.refused:
             return False
-        also_in_the_win = self._order_is_free and not _surplus(node, pair.good)
+        also_in_the_win = self._env.hides_nothing and not _surplus(node, pair.good)
         return node in self._won_from or (also_in_the_win and not node.turn.outcome.done)
 
     def _evidence_against(self, node: Node, pair: Pair) -> Verdict:

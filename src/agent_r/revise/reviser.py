@@ -83,7 +83,7 @@ class Reviser:
         )
         goods = pairs.good_ends(tree, threshold)
         self._splicer = Splicer(self.simulator, settings, threshold, self.find_actor)
-        self._critic = Critic(tree, goods, settings, self.judge, self.simulator.env.hides_nothing)
+        self._critic = Critic(tree, goods, settings, self.judge, self.simulator.env)
 
         await self._add_good_examples(goods)
         await self._add_revisions(self._pairs(goods))

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from agent_r.core.context import ask
 from agent_r.core.errors import ContextOverflow
 from agent_r.core.grammar import without_reasoning
-from agent_r.core.protocols import Model
+from agent_r.core.protocols import Environment, Model
 from agent_r.core.seeds import derive_seed
 from agent_r.core.turns import Message, Opening, Turn
 
@@ -46,6 +46,21 @@ def read_verdict(reply: str) -> Verdict:
         return Verdict("unreadable")
     reasons = re.sub(r"(?i)[\s*#`]*(?:final)?[\s*#`]*$", "", text[: labels[-1].start()])
     return Verdict(cast(Label, verdict[1].lower()), " ".join(reasons.split()))
+
+
+def without_score(env: Environment, turn: Turn) -> Turn:
+    shown = env.for_critic(turn.outcome.observation)
+    if shown == turn.outcome.observation:
+        return turn
+    return replace(turn, outcome=replace(turn.outcome, observation=shown))
+
+
+def for_judge(
+    env: Environment, opening: Opening, turns: Sequence[Turn]
+) -> tuple[Opening, list[Turn]]:
+    """What `Judge.judge` may be given."""
+    start = Opening(opening.instructions, env.for_critic(opening.observation))
+    return start, [without_score(env, turn) for turn in turns]
 
 
 @dataclass(frozen=True)

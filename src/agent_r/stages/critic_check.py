@@ -9,7 +9,7 @@ from agent_r.core.tasks import Task
 from agent_r.core.tree import Tree
 from agent_r.revise import pairs
 from agent_r.revise.agreement import Agreement, evidence
-from agent_r.revise.verdicts import Judge, Label
+from agent_r.revise.verdicts import Judge, Label, for_judge
 from agent_r.runs.files import read_record, write_record
 from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.stages.workspace import Workspace
@@ -49,7 +49,10 @@ async def check_critic(
         tree, sides = sample[task]
         share = _STEPS_A_SIDE // len(sample)
         steps = [(side, tree.nodes[id_]) for side, ids in sides.items() for id_ in ids[:share]]
-        answers = await together(judge.judge(tree.opening, node.turns) for _, node in steps)
+        env = workspace.envs[task.env]
+        answers = await together(
+            judge.judge(*for_judge(env, tree.opening, node.turns)) for _, node in steps
+        )
         verdicts[task] = [(side, v.label) for (side, _), v in zip(steps, answers, strict=True)]
 
     errors = await workspace.each(f"Iteration {iteration.number}: critic check", list(sample), ask)
