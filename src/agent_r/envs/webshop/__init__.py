@@ -1,5 +1,5 @@
-from agent_r.core.section import Section
+"""WebShop: find and buy the product that a shopper describes."""
 
+from agent_r.envs.webshop.environment import WebShop, WebShopOptions
 
-class WebShopOptions(Section):
-    pass
+__all__ = ["WebShop", "WebShopOptions"]
