@@ -160,6 +160,11 @@ def _normal(key: str, value: Any) -> Any:
         return str(value) if isinstance(value, int) else ",".join(map(str, value))
     if key in _NAME_TASKS and isinstance(value, str) and value.startswith("@"):
         return f"@{Path(value[1:]).expanduser().resolve()}"
+    if key == "env" and isinstance(value, list | tuple):
+        return [_normal(key, each) for each in value]
+    if key == "env" and isinstance(value, str) and ".py:" in value:
+        file, _, name = value.rpartition(":")
+        return f"{Path(file).expanduser().resolve()}:{name}"
     if key in _MAY_NAME_A_FILE and isinstance(value, str | Path) and value not in ("", "solver"):
         path = Path(value).expanduser()
         return str(path.resolve() if path.exists() else value)
