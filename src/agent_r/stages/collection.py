@@ -16,6 +16,7 @@ from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.records import Collection
 from agent_r.search import grow
 from agent_r.stages.bench import Bench
+from agent_r.stages.repeatability import never_replays
 from agent_r.stages.workspace import Workspace
 
 _NO_WIN = (
@@ -52,7 +53,9 @@ async def collect(workspace: Workspace, iteration: IterationFolder) -> Collectio
             iteration.add_events(task, events, anew=isinstance(events[0], Planted))
             share.reach(done)
 
-        job = partial(_search, iteration, checkpoint, task, prefixes[task], iteration.events(task))
+        # Going on from half a rollout would take a replay.
+        stored = [] if never_replays(workspace.settings) else iteration.events(task)
+        job = partial(_search, iteration, checkpoint, task, prefixes[task], stored)
         await workspace.perform(job, store)
 
     errors = await workspace.each(f"Iteration {iteration.number}: search", todo, search)
