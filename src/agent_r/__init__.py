@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from agent_r.core.progress import Progress
     from agent_r.core.protocols import Completion, Environment, Model, Request, Usage
     from agent_r.core.turns import Move, Outcome
+    from agent_r.report.comparison import compare
 
 __all__ = [
     "AgentRError",
@@ -22,13 +23,15 @@ __all__ = [
     "Request",
     "Run",
     "Usage",
+    "compare",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that the command starts quickly."""
     if name in __all__:
-        for module in ("core.errors", "core.turns", "core.progress", "core.protocols", "api"):
+        core = ("core.errors", "core.turns", "core.progress", "core.protocols")
+        for module in (*core, "report.comparison", "api"):
             if found := getattr(import_module(f"agent_r.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'agent_r' has no attribute {name!r}")

@@ -16,10 +16,23 @@ from agent_r.core.scripts import read_prefixes
 from agent_r.core.simulator import closing
 from agent_r.evaluate.scores import Score
 from agent_r.loop import run_loop
+from agent_r.report import MAX_MEGABYTES
+from agent_r.report.server import Viewer
+from agent_r.report.single_file import write_report
 from agent_r.runs.approvals import Approvals
 from agent_r.runs.folder import RunFolder
 from agent_r.runs.iteration_folder import IterationFolder
-from agent_r.runs.records import Collection, Exported, Imported, Revision, Summary, Trained
+from agent_r.runs.records import (
+    Collection,
+    Exported,
+    Imported,
+    Reported,
+    Revision,
+    Summary,
+    Trained,
+)
+from agent_r.runs.task_sets import record_tasks
+from agent_r.runs.timings import Timed
 from agent_r.settings import chosen_values, resolve
 from agent_r.stages import collection, evaluation, exporting, importing, revision, training
 from agent_r.stages.warm_start import warm_start
@@ -62,14 +75,17 @@ class Run:
         return self._folder.path
 
     def loop(self) -> Summary:
-        """The whole method, from wherever the folder has got to."""
-        return self._write(run_loop)
+        """The whole method, from wherever the folder has got to. It leaves a report there."""
+        summary = self._write(run_loop)
+        self.report()
+        return summary
 
     def collect(self) -> Collection:
         """Grow a tree for each task."""
 
         async def work(workspace: Workspace) -> Collection:
-            collection.tasks_to_search(workspace)
+            tasks = collection.tasks_to_search(workspace)
+            record_tasks(self._folder.task_sets, "search", self.settings.tasks, tasks)
             await warm_start(workspace)
             return await collection.collect(workspace, self._folder.open_iteration())
 
@@ -101,6 +117,8 @@ class Run:
                     f"{from_failures or prefixes} has nothing to continue among the tasks "
                     f"{self.settings.eval.tasks!r}. Name its tasks in --tasks."
                 )
+            if not given:
+                record_tasks(self._folder.task_sets, "score", self.settings.eval.tasks, tasks)
             incumbent = self._folder.model_of(self._folder.open_iteration())
             return (await evaluation.evaluate(workspace, incumbent, tasks, "Score", given)).score()
 
@@ -119,6 +137,14 @@ class Run:
     def import_reference(self, path: AnyPath) -> Imported:
         """Bring in trees, rows and evaluation results that the reference implementation wrote."""
         return self._write(lambda workspace: importing.import_reference(workspace, Path(path)))
+
+    def report(self, to: AnyPath | None = None, max_mb: float = MAX_MEGABYTES) -> Reported:
+        """Write one offline page that shows the run; by default `report.html` in its folder."""
+        return write_report(self.path, Path(to) if to else None, max_mb)
+
+    def view(self, port: int = 0) -> Viewer:
+        """Serve the same page on loopback, at the result's `url`, until its `close()`."""
+        return Viewer(self.path, port)
 
     def examples(self) -> Iterator[Example]:
         """Every good and revision example, oldest iteration first."""
@@ -147,8 +173,9 @@ class Run:
 
     def _write(self, work: Callable[[Workspace], Awaitable[T]]) -> T:
         approvals = Approvals(self.path, self.settings, self._named)
+        progress = Timed(self._progress, self._folder.timings)
         workspace = Workspace(
-            self._folder, self.settings, self._progress, approvals, self._envs, self._model
+            self._folder, self.settings, progress, approvals, self._envs, self._model
         )
 
         async def guarded() -> T:
@@ -159,6 +186,7 @@ class Run:
                 raise AgentRError(str(outage)) from outage
             finally:
                 await workspace.unload()
+                progress.save()
 
         with self._folder.writing(self.settings):
             approvals.remember()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from agent_r.runs.files import write_record
 from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.records import BASE, Iteration, Summary
+from agent_r.runs.task_sets import record_tasks
 from agent_r.stages.collection import collect, tasks_to_search
 from agent_r.stages.evaluation import evaluate
 from agent_r.stages.promotion import decide, validation_tasks
@@ -18,9 +19,12 @@ from agent_r.stages.workspace import Workspace
 async def run_loop(workspace: Workspace) -> Summary:
     settings, folder = workspace.settings, workspace.folder
     tests = workspace.select(settings.eval.tasks)
-    for check in (tasks_to_search, validation_tasks, general_chats):  # fail now, not in an hour
-        check(workspace)
+    searched, held_out = tasks_to_search(workspace), validation_tasks(workspace)
+    general_chats(workspace)  # fail now, not in an hour
     trainable(workspace, BASE)
+    record_tasks(folder.task_sets, "search", settings.tasks, searched)
+    record_tasks(folder.task_sets, "promotion", settings.promote.tasks, held_out)
+    record_tasks(folder.task_sets, "score", settings.eval.tasks, tests)
 
     start = await warm_start(workspace)
     before = await evaluate(workspace, start, tests, "Score at the start")
@@ -42,6 +46,7 @@ async def run_loop(workspace: Workspace) -> Summary:
         warm_start=None if start == BASE else start,
         checkpoint=workspace.model_settings(final).name,
         advice=None if last.checkpoint else last.reason,
+        report=str(folder.report),
     )
     write_record(folder.summary, summary)
     return summary

@@ -1,14 +1,18 @@
 """Results on standard output."""
 
 import json
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 
+from agent_r.cli.tables import print_csv, print_markdown, print_text
 from agent_r.cli.text import printable
 from agent_r.core.examples import Example
 from agent_r.evaluate.scores import Score
+from agent_r.report.comparison import Difference
 from agent_r.runs.files import as_json
-from agent_r.runs.records import Iteration, Summary
+from agent_r.runs.records import Iteration, Reported, Summary
 from agent_r.settings import flatten
 
 _TOO_LONG_TO_LIST = ("lineage.example_ids", "lineage.settings", "lineage.training.losses")
@@ -18,7 +22,7 @@ def show(result: object, in_json: bool) -> None:
     if in_json:
         print(json.dumps(as_json(result)))
         return
-    _table(
+    print_text(
         [key, _value(value)]
         for key, value in flatten(as_json(result))
         if value is not None and not key.startswith(_TOO_LONG_TO_LIST)
@@ -31,7 +35,7 @@ def show_summary(summary: Summary, examples: Iterable[Example]) -> None:
         _show_example(example)
     print()
     heads = ["Iteration", "Solved", "Examples", "Validation", "Checkpoint"]
-    _table([heads, *map(_iteration_row, summary.iterations)])
+    print_text([heads, *map(_iteration_row, summary.iterations)])
     print()
     start = "start (after the warm start)" if summary.warm_start else "start"
     heads = [
@@ -42,7 +46,7 @@ def show_summary(summary: Summary, examples: Iterable[Example]) -> None:
         "Recovers",
         "Errors",
     ]
-    _table([heads, _score_row(start, summary.start), _score_row("final", summary.final)])
+    print_text([heads, _score_row(start, summary.start), _score_row("final", summary.final)])
     if gain := summary.gain:
         low, high = gain.interval
         print(
@@ -54,6 +58,46 @@ def show_summary(summary: Summary, examples: Iterable[Example]) -> None:
     if summary.advice and summary.iterations[0].checkpoint:
         print(f"The loop stopped early. {summary.advice}")
     print(printable(f"Checkpoint: {summary.checkpoint}"))
+    print(printable(f"Report: {summary.report}"))
+
+
+def show_report(reported: Reported) -> None:
+    print(printable(f"Report: {reported.path} ({reported.bytes / 1e6:.1f} MB)"))
+    if left_out := [f"{count} {kind}" for kind, count in reported.left_out.items() if count]:
+        print(f"Left out: {', '.join(left_out)}. Raise --max-mb, or use `agent-r view`.")
+    for path, why in reported.unread.items():
+        print(printable(f"Not shown: {path} {why}."), file=sys.stderr)
+
+
+def show_differences(rows: Sequence[Difference], format: str) -> None:
+    if format == "csv":
+        cells = [_difference_cells(row) for row in rows]
+        print_csv([list(cells[0]), *(list(row.values()) for row in cells)])
+        return
+    heads = ["Tasks", "Environment", "Baseline", "Compared", "Pairs", "Before", "After"]
+    table = [[*heads, "Difference", "95% interval"], *map(_difference_row, rows)]
+    (print_markdown if format == "markdown" else print_text)(table)
+
+
+def _difference_cells(row: Difference) -> dict[str, str | float]:
+    cells = asdict(row) | {"env": row.env or "all"}
+    cells["low"], cells["high"] = cells.pop("interval")
+    return {name: round(v, 4) if isinstance(v, float) else v for name, v in cells.items()}
+
+
+def _difference_row(row: Difference) -> list[str]:
+    sides = [(row.baseline, row.baseline_checkpoint), (row.run, row.checkpoint)]
+    low, high = row.interval
+    return [
+        row.tasks,
+        row.env or "all",
+        *(name if row.run == row.baseline else f"{run} ({name})" for run, name in sides),
+        f"{row.pairs} of {row.pairs + row.unpaired}" if row.unpaired else str(row.pairs),
+        f"{row.before:.1f}",
+        f"{row.after:.1f}",
+        f"{row.difference:+.1f}",
+        f"{low:+.1f} to {high:+.1f}",
+    ]
 
 
 def _how_hard_to_read(example: Example) -> tuple[int, int]:
@@ -94,10 +138,3 @@ def _value(value: object) -> str:
     if isinstance(value, list):
         return " to ".join(map(_value, value))
     return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def _table(rows: Iterable[Sequence[str]]) -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -35,6 +35,9 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self.summary = self.path / "summary.json"
+        self.report = self.path / "report.html"
+        self.timings = self.path / "timings.json"
+        self.task_sets = self.path / "task-sets.json"
         self._manifest = self.path / "run.json"
 
     def manifest(self) -> Manifest | None:
@@ -71,7 +74,8 @@ class RunFolder:
         return [kind for kind, pattern in _WORK.items() if any(self.path.glob(pattern))]
 
     def owns(self, path: Path) -> bool:
-        own = (self._manifest.name, self.summary.name, "iterations", "checkpoints", "episodes")
+        files = (self._manifest, self.summary, self.timings, self.task_sets)
+        own = (*files, "iterations", "checkpoints", "episodes")
         return any(path.is_relative_to(self.path / name) for name in own)
 
     def pin(self, setting: str, identity: str) -> None:

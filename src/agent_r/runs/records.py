@@ -111,6 +111,18 @@ class Summary:
     checkpoint: str
     """The model to use: a path, or the name given if nothing was trained or promoted."""
     advice: str | None = None
+    report: str | None = None
+    """The path of the page that shows the run."""
+
+
+@dataclass(frozen=True)
+class Reported:
+    path: str
+    bytes: int
+    left_out: dict[str, int]
+    """How many `trees`, `examples` and `episodes` the size limit had no room for."""
+    unread: dict[str, str]
+    """Files of the folder that could not be shown, and why."""
 
 
 @dataclass(frozen=True)
