@@ -27,7 +27,7 @@ class SciWorldOptions(SciWorldRulesOptions):
     """The game's own limit, past which an episode ends. `wait` costs 11 moves."""
     jvms: PositiveInt | None = None
     """The most Java processes. By default one for each core, up to 4."""
-    games_per_jvm: PositiveInt = 32
+    games_per_jvm: PositiveInt = 64
     """The most episodes under way in one JVM. Further tasks wait their turn."""
     heap_mb: int = Field(default=256, ge=64)
     """Each JVM's heap limit."""

@@ -30,7 +30,8 @@ class Game:
 
     def step(self, action: str) -> Outcome:
         java = self._java
-        observation = self._menus.from_game(java.step(self._menus.to_game(action)))
+        sent = self._menus.to_game(action).encode(errors="replace").decode()  # lone surrogates
+        observation = self._menus.from_game(java.step(sent))
         if observation != UNPARSED:
             self._recent.append(action)
         done = java.getCompleted() or java.getNumMoves() > self._max_moves
@@ -43,11 +44,14 @@ class Game:
 
     def play_gold_path(self) -> list[str]:
         """Its actions as an agent would give them: with our menu numbers, and up to the end."""
-        actions = []
+        actions, arrived = [], False
         for action in self._jvm.strings(self._java.getGoldActionSequence()):
+            if arrived and not action.startswith(("look around", "open door", "go ")):
+                actions.append("look around")  # free, and the path would act on things unseen
             outcome = self.step(shown := self._menus.as_shown(action))
             if outcome.observation != UNPARSED:
                 actions.append(shown)
+            arrived = action.startswith("go ") and outcome.observation.startswith("You move")
             if outcome.done:
                 break
         return actions
