@@ -1,6 +1,7 @@
 """Opening 1,000 trees in `view`, panning 2,000 nodes, and `report` at 7,000 trees.
 
-Opening and panning are set against their goals, and the report against linear growth.
+Opening and panning are set against their goals, and the report against linear growth, which its
+size limit keeps it well under.
 """
 
 import json
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 from statistics import median, quantiles
+from subprocess import DEVNULL, PIPE
 
 from support.browser import chromium
 from support.players import Scripted
@@ -62,7 +64,8 @@ def plant_large_tree(folder: RunFolder) -> None:
     rng, planted = Random(0), Planted("large", 0, Opening("", "A large tree."), "")
     tree, events = Tree(planted), [planted]
     while len(tree.nodes) < NODES:
-        parent = rng.choice([n for n in tree.nodes if not n.children and len(n.turns) < 20][-12:])
+        open_ = [node for node in tree.nodes if not node.children and len(node.turns) < 20]
+        parent = rng.choice(open_[-4:] if rng.random() < 0.9 else open_)
         actions = [f"craft {rng.randrange(9)} planks using 1 oak log" for _ in range(4)]
         turns = [Turn(a, a, Outcome("", rng.random(), refused=rng.random() < 0.3)) for a in actions]
         events += [Expanded(parent.id, turns, Usage(), 4)]
@@ -78,7 +81,7 @@ def viewing(folder: RunFolder) -> Iterator[Result]:
         times = []
         for last in (False, False, True):
             began, command = time.perf_counter(), [*COMMAND, "view", folder.path, "--json"]
-            with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            with subprocess.Popen(command, stdout=PIPE, stderr=DEVNULL) as server:
                 try:
                     url = json.loads(server.stdout.readline())["url"]
                     listening = time.perf_counter()
@@ -106,9 +109,7 @@ def viewing(folder: RunFolder) -> Iterator[Result]:
 
 def reporting(folder: RunFolder) -> tuple[float, float, dict]:
     began = time.perf_counter()
-    with subprocess.Popen(
-        [*COMMAND, "report", folder.path, "--json"], stdout=subprocess.PIPE
-    ) as it:
+    with subprocess.Popen([*COMMAND, "report", folder.path, "--json"], stdout=PIPE) as it:
         reported = json.load(it.stdout)
         megabytes = os.wait4(it.pid, 0)[2].ru_maxrss / 1024
     return time.perf_counter() - began, megabytes, reported

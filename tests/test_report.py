@@ -221,7 +221,7 @@ def test_compare_pairs_final_scores_and_leaves_validation_out(made, run, tmp_pat
     other = Run(tmp_path / "other", {"eval.tasks": "test:5"}, model=Scripted(mistakes=0))
     other.evaluate()
     compared = agent_r.compare(run.path, other.path)
-    row = compared.rows[-1]
+    (row,) = compared.rows  # and none for all environments, since one was not played
     assert (row.baseline_checkpoint, row.checkpoint) == (CHECKPOINT, "base")
     assert (row.env, row.pairs, row.unpaired, row.after) == ("textcraft", 5, 7, 100)
     assert "eval.max_steps" in compared.notes[0]

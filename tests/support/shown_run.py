@@ -46,11 +46,11 @@ class Ladder(Environment):
 
 
 def player(mistakes):
-    """Once it has looked at its inventory twice running, it never does anything else."""
+    """Once it has looked at its inventory, it never does anything else."""
 
     def act(messages, rng):
         if not messages[1].content.startswith("Climb"):
-            if len(messages) > 5 and all("inventory" in each.content for each in messages[-4::2]):
+            if messages[-2].content.endswith("Action: inventory"):
                 return "Thought: Once more.\nAction: inventory"
             return craft_clumsily(messages, rng, mistakes)
         action = rng.choice(["jump", MARKUP, MARKUP]) if rng.random() < mistakes else "climb"

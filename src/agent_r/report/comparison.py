@@ -91,7 +91,8 @@ def _rows(among: PlayedSet, old: tuple[_Side, str], new: tuple[_Side, str]) -> I
     before, after = (side.episodes.played(name, among) for side, name in (old, new))
     for env in [None, *among.envs][len(among.envs) == 1 :]:
         size = sum(env in (None, task.env) for task in among.tasks)
-        if (paired := scores.compare(in_env(before, env), in_env(after, env), size)).tasks:
+        paired = scores.compare(in_env(before, env), in_env(after, env), size)
+        if paired.tasks and (env or len(paired.by_env) == len(among.envs)):
             yield Difference(
                 tasks=among.name,
                 env=env,

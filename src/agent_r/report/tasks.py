@@ -9,7 +9,7 @@ from agent_r.core.examples import Example
 from agent_r.core.grammar import read_move
 from agent_r.core.reflection import is_reflection
 from agent_r.core.tasks import Task
-from agent_r.core.tree import Completed, Node, Tree
+from agent_r.core.tree import Completed, Tree
 from agent_r.core.turns import Move
 from agent_r.report.reader import Reader
 from agent_r.revise.reviser import Tally
@@ -87,21 +87,30 @@ def task_in_full(reader: Reader, iteration: IterationFolder, task: Task) -> dict
         return None
     examples.sort(key=lambda example: example.kind != "revision")
     return {
-        "tree": tree and {"opening": tree.opening, "nodes": [_node(node) for node in tree.nodes]},
+        "tree": tree and {"opening": tree.opening, "nodes": _nodes(tree)},
         "examples": [_example(example, tree) for example in examples],
     }
 
 
-def _node(node: Node) -> dict[str, Any]:
-    value = node.total_reward / node.visits if node.visits else None
-    return {
-        "parent": node.parent and node.parent.id,
-        "turn": node.turn if node.turns else None,
-        "visits": node.visits,
-        "value": node.reward if value is None and node.is_end else value,
-        "won": bool(node.turns) and node.turn.outcome.won,
-        "ending": node.ending,
-    }
+def _nodes(tree: Tree) -> list[dict[str, Any]]:
+    """A value counts every finished path, since search may see a win and never roll it out."""
+    paths = [int(node.is_end) for node in tree.nodes]
+    rewards = [node.reward * node.is_end for node in tree.nodes]
+    for node in reversed(tree.nodes):
+        if node.parent:
+            paths[node.parent.id] += paths[node.id]
+            rewards[node.parent.id] += rewards[node.id]
+    return [
+        {
+            "parent": node.parent and node.parent.id,
+            "turn": node.turn if node.turns else None,
+            "paths": count,
+            "value": reward / count if count else None,
+            "won": bool(node.turns) and node.turn.outcome.won,
+            "ending": node.ending,
+        }
+        for node, count, reward in zip(tree.nodes, paths, rewards, strict=True)
+    ]
 
 
 def _example(example: Example, tree: Tree | None) -> dict[str, Any]:

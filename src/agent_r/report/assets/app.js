@@ -1,7 +1,12 @@
 // Showing the view that the fragment names, and keeping it current.
 
 const VIEWS = new Map(
-  Object.entries({ overview: overviewView, trees: treesView, examples: examplesView, episodes: episodesView }),
+  Object.entries({
+    overview: overviewView,
+    trees: treesView,
+    examples: examplesView,
+    episodes: episodesView,
+  }),
 );
 const REFRESH_MILLISECONDS = 5000;
 const main = document.querySelector("main");
@@ -19,7 +24,9 @@ async function render() {
       lists.clear();
       sought = "";
     }
-    content = VIEWS.has(view) ? await VIEWS.get(view)(route, await loadList("overview")) : empty("There is no such view.");
+    content = VIEWS.has(view)
+      ? await VIEWS.get(view)(route, await loadList("overview"))
+      : empty("There is no such view.");
   } catch (error) {
     content = h("p.empty", { role: "alert" }, error.message);
   }
@@ -39,7 +46,9 @@ function show(view, content) {
   current?.scrollIntoView({ block: "nearest" });
   main.querySelector(".conversation")?.scrollTo(0, 1e9);
   const control = name && main.querySelector(`[name="${name}"]`);
-  (control || main.querySelector("canvas") || (inList ? current : null))?.focus({ preventScroll: true });
+  (control || main.querySelector("canvas") || (inList ? current : null))?.focus({
+    preventScroll: true,
+  });
   for (const tab of document.querySelectorAll("header nav a")) {
     tab.ariaCurrent = tab.hash === `#/${view}` ? "page" : null;
   }
@@ -63,7 +72,9 @@ function setTheme(dark) {
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-document.getElementById("theme").addEventListener("click", () => setTheme(document.documentElement.dataset.theme !== "dark"));
+document
+  .getElementById("theme")
+  .addEventListener("click", () => setTheme(document.documentElement.dataset.theme !== "dark"));
 addEventListener("hashchange", render);
 addEventListener("keydown", ({ key, target, ctrlKey, metaKey, altKey }) => {
   const typing = target.matches("input, select") || ctrlKey || metaKey || altKey;

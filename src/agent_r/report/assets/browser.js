@@ -6,16 +6,26 @@ let sought = "";
 /** A labelled menu of [value, text] that sets one option of the route. */
 function menu(route, label, option, choices, value) {
   const change = ({ target }) => {
-    location.hash = link(route.view, null, { ...route.options, node: null, example: null, [option]: target.value });
+    location.hash = link(route.view, null, {
+      ...route.options,
+      node: null,
+      example: null,
+      [option]: target.value,
+    });
   };
-  const options = choices.map(([each, text]) => h("option", { value: each, selected: each === value }, text));
+  const options = choices.map(([each, text]) =>
+    h("option", { value: each, selected: each === value }, text),
+  );
   return h("label", label, h("select", { change, name: option }, options));
 }
 
 /** `filters` are [name, text, test]. Gives their menu, and the rows that pass the chosen one. */
 function filterRows(route, rows, filters) {
   const [name, , test] = filters.find(([each]) => each === route.options.show) ?? filters[0];
-  const choices = filters.map(([each, text, passes]) => [each, `${text} (${whole(rows.filter(passes).length)})`]);
+  const choices = filters.map(([each, text, passes]) => [
+    each,
+    `${text} (${whole(rows.filter(passes).length)})`,
+  ]);
   return { control: menu(route, "Show", "show", choices, name), passed: rows.filter(test) };
 }
 
@@ -28,19 +38,30 @@ async function taskBrowser({ route, controls, rows, badge, detail, prefer = () =
 
   function fill(from, to) {
     const found = here.filter((row) => taskName(row).includes(sought));
-    const at = Math.max(0, found.findIndex((row) => sameTask(row, chosen)));
+    const at = Math.max(
+      0,
+      found.findIndex((row) => sameTask(row, chosen)),
+    );
     from ??= Math.max(0, at - LIST_PAGE);
     to ??= at + LIST_PAGE;
     const items = found.slice(from, to).map((row) => {
-      const attributes = { href: link(route.view, row, options), "aria-current": sameTask(row, chosen) };
+      const attributes = {
+        href: link(route.view, row, options),
+        "aria-current": sameTask(row, chosen),
+      };
       return h("a", attributes, h("span", taskName(row)), badge(row));
     });
     list.replaceChildren();
-    build(list, [], [
-      from > 0 && h("button", { click: () => fill(Math.max(0, from - LIST_PAGE), to) }, "Earlier"),
-      items,
-      to < found.length && h("button", { click: () => fill(from, to + LIST_PAGE) }, "More"),
-    ]);
+    build(
+      list,
+      [],
+      [
+        from > 0 &&
+          h("button", { click: () => fill(Math.max(0, from - LIST_PAGE), to) }, "Earlier"),
+        items,
+        to < found.length && h("button", { click: () => fill(from, to + LIST_PAGE) }, "More"),
+      ],
+    );
   }
 
   function input({ target }) {
@@ -52,9 +73,15 @@ async function taskBrowser({ route, controls, rows, badge, detail, prefer = () =
   const filters = h(
     "div.filters",
     controls,
-    h("label", "Find", h("input", { type: "search", name: "find", value: sought, placeholder: "task", input })),
+    h(
+      "label",
+      "Find",
+      h("input", { type: "search", name: "find", value: sought, placeholder: "task", input }),
+    ),
     here.length < rows.length &&
-      hint(`${whole(here.length)} of these ${whole(rows.length)} fit in this report. \`agent-r view\` shows all.`),
+      hint(
+        `${whole(here.length)} of these ${whole(rows.length)} fit in this report. \`agent-r view\` shows all.`,
+      ),
   );
   const shown = chosen ? await detail(chosen) : empty("No task to show under this filter.");
   return h("div.browser", h("aside", filters, list), h("section", shown));

@@ -34,8 +34,15 @@ const empty = (text) => h("p.empty", text);
 const card = (title, ...parts) => h("section.card.stack", h("h2", title), parts);
 
 function table(heads, rows) {
-  const row = (cells, name) => h("tr", cells.map((cell) => h(name, cell)));
-  const body = h("tbody", rows.map((cells) => row(cells, "td")));
+  const row = (cells, name) =>
+    h(
+      "tr",
+      cells.map((cell) => h(name, cell)),
+    );
+  const body = h(
+    "tbody",
+    rows.map((cells) => row(cells, "td")),
+  );
   return h("div.scrolls", h("table", h("thead", row(heads, "th")), body));
 }
 

@@ -17,24 +17,51 @@ async function episodesView(route, run) {
   const playedBy = (name) => set.by.find(({ checkpoint }) => checkpoint === name);
   const before = playedBy(route.options.before) ?? playedBy(run.start) ?? set.by[0];
   const later = set.by.filter((each) => each !== before);
-  const after = playedBy(route.options.after) ?? later.find((each) => each === playedBy(run.incumbent)) ?? later.at(-1) ?? before;
-  Object.assign(route.options, { tasks: setName(set), before: before.checkpoint, after: after.checkpoint });
+  const after =
+    playedBy(route.options.after) ??
+    later.find((each) => each === playedBy(run.incumbent)) ??
+    later.at(-1) ??
+    before;
+  Object.assign(route.options, {
+    tasks: setName(set),
+    before: before.checkpoint,
+    after: after.checkpoint,
+  });
 
   const keyOf = ({ env, task }) => `episode/${set.variant}/${env}/${task}`;
   const earlier = new Map(before.episodes.map((episode) => [keyOf(episode), episode]));
   const rows = after.episodes
-    .map((episode) => ({ ...episode, key: keyOf(episode), before: earlier.get(keyOf(episode)), after: episode }))
+    .map((episode) => ({
+      ...episode,
+      key: keyOf(episode),
+      before: earlier.get(keyOf(episode)),
+      after: episode,
+    }))
     .filter((row) => row.before);
-  const partial = rows.some((row) => [row.before, row.after].some(({ reward }) => reward > 0 && reward < 1));
+  const partial = rows.some((row) =>
+    [row.before, row.after].some(({ reward }) => reward > 0 && reward < 1),
+  );
   const { control, passed } = filterRows(route, rows, CHANGES.slice(0, partial ? 6 : 4));
   const [, [, , fixed], [, , broken], [, , looping]] = CHANGES;
   const checkpoints = set.by.map(({ checkpoint }) => [checkpoint, labelOf(run, checkpoint)]);
-  const sides = before === after ? [["", before]] : [["Before: ", before], ["After: ", after]];
+  const sides =
+    before === after
+      ? [["", before]]
+      : [
+          ["Before: ", before],
+          ["After: ", after],
+        ];
 
   return taskBrowser({
     route,
     controls: [
-      menu(route, "Tasks", "tasks", sets.map((each) => [setName(each), setName(each)]), setName(set)),
+      menu(
+        route,
+        "Tasks",
+        "tasks",
+        sets.map((each) => [setName(each), setName(each)]),
+        setName(set),
+      ),
       set.by.length > 1 && menu(route, "Before", "before", checkpoints, before.checkpoint),
       set.by.length > 1 && menu(route, "After", "after", checkpoints, after.checkpoint),
       control,
@@ -43,15 +70,19 @@ async function episodesView(route, run) {
     prefer: fixed,
     badge(row) {
       const loop = looping(row) ? "↻ " : "";
-      if (fixed(row) || broken(row)) return fixed(row) ? tag(`${loop}▲ fixed`, "good") : tag(`${loop}▼ broken`, "bad");
+      if (fixed(row) || broken(row))
+        return fixed(row) ? tag(`${loop}▲ fixed`, "good") : tag(`${loop}▼ broken`, "bad");
       const rewards = [...new Set([row.before.reward, row.after.reward])].map(brief).join(" → ");
       return tag(loop + (isWon(row) ? "won" : partial ? rewards : "lost"));
     },
     async detail(task) {
       const found = (await load(keyOf(task))) ?? [];
-      const played = sides.map(([, { checkpoint }]) => found.find((each) => each.checkpoint === checkpoint)?.episode);
+      const played = sides.map(
+        ([, { checkpoint }]) => found.find((each) => each.checkpoint === checkpoint)?.episode,
+      );
       if (!played.every(Boolean)) return missing("episode");
-      const same = (a, b) => a?.action === b?.action && a?.outcome.observation === b?.outcome.observation;
+      const same = (a, b) =>
+        a?.action === b?.action && a?.outcome.observation === b?.outcome.observation;
       const parting = played[0].turns.findIndex((turn, at) => !same(turn, played.at(-1).turns[at]));
       const oneTask = played[0].opening.observation === played.at(-1).opening.observation;
       const columns = sides.map(([when, side], at) => {
@@ -61,7 +92,11 @@ async function episodesView(route, run) {
       });
       return h(
         "div.sheet.stack",
-        h("div.row", h("h1", taskName(task)), sides.length === 1 && hint("One checkpoint, so there is nothing to set beside it.")),
+        h(
+          "div.row",
+          h("h1", taskName(task)),
+          sides.length === 1 && hint("One checkpoint, so there is nothing to set beside it."),
+        ),
         oneTask && card("The task", openingBlock(played[0].opening)),
         h("div.sides", columns),
       );
@@ -85,7 +120,12 @@ function episodeCard(title, episode, { looped, parting, opening }) {
     const repeats = episode.turns.slice(at + 1, starts[index + 1]);
     return [
       turnList([episode.turns[at]], at, describe),
-      foldedTurns(`↻ The same step, ${counted(repeats.length, "more time")}`, repeats, at + 1, describe),
+      foldedTurns(
+        `↻ The same step, ${counted(repeats.length, "more time")}`,
+        repeats,
+        at + 1,
+        describe,
+      ),
     ];
   });
   return h(
@@ -95,7 +135,9 @@ function episodeCard(title, episode, { looped, parting, opening }) {
       h("h2", title),
       tag(isWon(episode) ? "★ won" : words(episode.ending), kind),
       looped && tag("↻ loops", "bad"),
-      hint(`${counted(episode.turns.length, "step")}, reward ${brief(episode.turns.at(-1)?.outcome.reward ?? 0)}`),
+      hint(
+        `${counted(episode.turns.length, "step")}, reward ${brief(episode.turns.at(-1)?.outcome.reward ?? 0)}`,
+      ),
     ),
     opening && openingBlock(episode.opening),
     h("div.turns", turns),

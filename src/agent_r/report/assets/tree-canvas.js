@@ -7,8 +7,14 @@ const TALLEST_ROW = 64;
 class TreeCanvas {
   constructor(nodes, selected, onSelect) {
     Object.assign(this, { nodes, selected, onSelect, places: layOut(nodes) });
-    this.columns = most(this.places.map(({ column }) => column), 1);
-    this.rows = most(this.places.map(({ row }) => row), 0);
+    this.columns = most(
+      this.places.map(({ column }) => column),
+      1,
+    );
+    this.rows = most(
+      this.places.map(({ row }) => row),
+      0,
+    );
     this.element = h("canvas", {
       tabindex: 0,
       role: "application",
@@ -28,7 +34,10 @@ class TreeCanvas {
   resize() {
     const { clientWidth: width, clientHeight: height } = this.element;
     if (!width || !height) return;
-    Object.assign(this.element, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    Object.assign(this.element, {
+      width: width * devicePixelRatio,
+      height: height * devicePixelRatio,
+    });
     this.view = { ...this.view, width, height };
     if (this.moved) this.paint();
     else this.fit();
@@ -40,7 +49,12 @@ class TreeCanvas {
     const row = clamp((height - TREE_MARGIN) / (this.rows + 1), 0.01, TALLEST_ROW);
     this.fitted = { column, row };
     this.scale = 1;
-    Object.assign(this.view, { column, row, left: TREE_MARGIN, top: (height - row * (this.rows - 0.6)) / 2 });
+    Object.assign(this.view, {
+      column,
+      row,
+      left: TREE_MARGIN,
+      top: (height - row * (this.rows - 0.6)) / 2,
+    });
     this.moved = false;
     this.paint();
   }
@@ -48,10 +62,17 @@ class TreeCanvas {
   /** Columns and rows each stop growing once their labels have room. */
   zoom(factor, about = this.position(this.selected)) {
     const { view, fitted } = this;
-    this.scale = clamp(this.scale * factor, 0.5, Math.max(WIDEST_COLUMN / fitted.column, TALLEST_ROW / fitted.row));
+    this.scale = clamp(
+      this.scale * factor,
+      0.5,
+      Math.max(WIDEST_COLUMN / fitted.column, TALLEST_ROW / fitted.row),
+    );
     const column = Math.min(WIDEST_COLUMN, fitted.column * this.scale);
     const row = Math.min(TALLEST_ROW, fitted.row * this.scale);
-    const [across, down] = [(about.x - view.left) * (1 - column / view.column), (about.y - view.top) * (1 - row / view.row)];
+    const [across, down] = [
+      (about.x - view.left) * (1 - column / view.column),
+      (about.y - view.top) * (1 - row / view.row),
+    ];
     Object.assign(view, { column, row });
     this.pan(across, down);
   }
@@ -75,7 +96,10 @@ class TreeCanvas {
 
   position(id) {
     const { column, row } = this.places[id];
-    return { x: this.view.left + column * this.view.column, y: this.view.top + row * this.view.row };
+    return {
+      x: this.view.left + column * this.view.column,
+      y: this.view.top + row * this.view.row,
+    };
   }
 
   /** The node nearest the pointer, counting the line that leads to it, or undefined. */
@@ -114,7 +138,11 @@ class TreeCanvas {
       return;
     }
     const [across, down] = [event.clientX - this.held.x, event.clientY - this.held.y];
-    this.held = { x: event.clientX, y: event.clientY, travelled: this.held.travelled + Math.hypot(across, down) };
+    this.held = {
+      x: event.clientX,
+      y: event.clientY,
+      travelled: this.held.travelled + Math.hypot(across, down),
+    };
     this.pan(across, down);
   }
 
@@ -126,7 +154,10 @@ class TreeCanvas {
   wheel(event) {
     event.preventDefault();
     const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
-    this.zoom(Math.exp(-pixels / (event.ctrlKey ? 100 : 400)), { x: event.offsetX, y: event.offsetY });
+    this.zoom(Math.exp(-pixels / (event.ctrlKey ? 100 : 400)), {
+      x: event.offsetX,
+      y: event.offsetY,
+    });
   }
 
   press(event) {
@@ -137,7 +168,8 @@ class TreeCanvas {
       ids.sort((a, b) => places[a].row - places[b].row);
       return ids[ids.indexOf(selected) + step];
     };
-    const arrow = (across, down, find) => () => (event.shiftKey ? this.pan(-80 * across, -80 * down) : this.select(find()));
+    const arrow = (across, down, find) => () =>
+      event.shiftKey ? this.pan(-80 * across, -80 * down) : this.select(find());
     const act = {
       ArrowLeft: arrow(-1, 0, () => nodes[selected].parent),
       ArrowRight: arrow(1, 0, () => children.find((id) => places[id].leadsToWin) ?? children[0]),

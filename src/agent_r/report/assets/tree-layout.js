@@ -12,9 +12,13 @@ function layOut(nodes) {
     const packed = [];
     for (const child of children) {
       const outline = outlines[child];
-      const gaps = outline.slice(0, packed.length).map(([first], at) => packed[at][1] - first + (at ? 1.4 : 1));
+      const gaps = outline
+        .slice(0, packed.length)
+        .map(([first], at) => packed[at][1] - first + (at ? 1.4 : 1));
       const row = (places[child].row = most(gaps, 0));
-      outline.forEach(([first, last], at) => (packed[at] = [packed[at]?.[0] ?? first + row, last + row]));
+      outline.forEach(
+        ([first, last], at) => (packed[at] = [packed[at]?.[0] ?? first + row, last + row]),
+      );
       places[id].leadsToWin ||= places[child].leadsToWin;
       outlines[child] = null;
     }
@@ -23,7 +27,10 @@ function layOut(nodes) {
     outlines[id] = [[0, 0], ...packed.map(([first, last]) => [first - middle, last - middle])];
   }
 
-  places[0].row = most(outlines[0].map(([first]) => -first), 0);
+  places[0].row = most(
+    outlines[0].map(([first]) => -first),
+    0,
+  );
   nodes.forEach(({ parent }, id) => {
     if (!id) return;
     places[id].row += places[parent].row;

@@ -6,7 +6,10 @@ const LINE_HEIGHT = 12;
 function treePalette() {
   const style = getComputedStyle(document.documentElement);
   const read = (name) => style.getPropertyValue(`--${name}`).trim();
-  const channels = (name) => read(name).match(/\w\w/g).map((pair) => parseInt(pair, 16));
+  const channels = (name) =>
+    read(name)
+      .match(/\w\w/g)
+      .map((pair) => parseInt(pair, 16));
   const stops = ["value-0", "value-50", "value-100"].map(channels);
   const shades = Array.from({ length: VALUE_SHADES + 1 }, (_, shade) => {
     const along = (2 * shade) / VALUE_SHADES;
@@ -23,13 +26,15 @@ function markOf({ turn, won }) {
 
 /** Corners round the origin, by mark: [how many, the radius of even ones, of odd ones, the turn]. */
 const CORNERS = Object.fromEntries(
-  Object.entries({ won: [10, 1.7, 0.75, -Math.PI / 2], fatal: [4, 1.45, 1.45, 0] }).map(([mark, [count, even, odd, turn]]) => [
-    mark,
-    Array.from({ length: count }, (_, at) => {
-      const [angle, radius] = [turn + (2 * Math.PI * at) / count, at % 2 ? odd : even];
-      return [radius * Math.cos(angle), radius * Math.sin(angle)];
-    }),
-  ]),
+  Object.entries({ won: [10, 1.7, 0.75, -Math.PI / 2], fatal: [4, 1.45, 1.45, 0] }).map(
+    ([mark, [count, even, odd, turn]]) => [
+      mark,
+      Array.from({ length: count }, (_, at) => {
+        const [angle, radius] = [turn + (2 * Math.PI * at) / count, at % 2 ? odd : even];
+        return [radius * Math.cos(angle), radius * Math.sin(angle)];
+      }),
+    ],
+  ),
 );
 
 function traceMark(pen, mark, x, y, radius) {
@@ -42,7 +47,9 @@ function traceMark(pen, mark, x, y, radius) {
     pen.moveTo(x + radius, y);
     pen.arc(x, y, radius, 0, 2 * Math.PI);
   } else {
-    CORNERS[mark].forEach(([across, down], at) => pen[at ? "lineTo" : "moveTo"](x + across * radius, y + down * radius));
+    CORNERS[mark].forEach(([across, down], at) =>
+      pen[at ? "lineTo" : "moveTo"](x + across * radius, y + down * radius),
+    );
     pen.closePath();
   }
 }
@@ -85,16 +92,32 @@ function paintTree(pen, { nodes, places, selected, view, palette }) {
     }
   }
 
-  function marks(ids, size) {
+  function mark(shape, id, size, outline, fill) {
+    pen.beginPath();
+    traceMark(pen, shape, x(id), y(id), size);
+    Object.assign(pen, { strokeStyle: outline, lineWidth: fill || radius <= 3 ? 1 : 2 });
+    if (fill) Object.assign(pen, { fillStyle: fill }).fill();
+    pen.stroke();
+  }
+
+  function marks(ids) {
     for (const id of ids) {
-      const [mark, { value }] = [markOf(nodes[id]), nodes[id]];
-      pen.beginPath();
-      traceMark(pen, mark, x(id), y(id), size(mark));
-      pen.fillStyle = value === null ? palette.page : palette.shades[Math.round(clamp(value, 0, 1) * VALUE_SHADES)];
-      pen.strokeStyle = mark === "refused" || mark === "fatal" ? palette.bad : mark === "won" ? palette.good : palette.muted;
-      pen.lineWidth = mark === "refused" && radius > 3 ? 2 : 1;
-      if (mark !== "refused") pen.fill();
-      pen.stroke();
+      const [shape, { value }] = [markOf(nodes[id]), nodes[id]];
+      const shade =
+        value === null
+          ? palette.page
+          : palette.shades[Math.round(clamp(value, 0, 1) * VALUE_SHADES)];
+      if (radius < 2.5 && shape !== "won" && shape !== "fatal") {
+        pen.fillStyle = value === null ? palette.edge : shade; // too small for a shape to be seen
+        pen.fillRect(x(id) - 2, y(id) - 2, 4, 4);
+      } else if (shape === "plain") mark(shape, id, radius, palette.muted, shade);
+      else if (shape === "won") mark(shape, id, Math.max(radius, 3), palette.good, shade);
+      else if (shape === "fatal") mark(shape, id, Math.max(radius, 3), palette.text, shade);
+      else if (value === null) mark(shape, id, radius, palette.bad);
+      else {
+        mark("plain", id, radius * 1.15, palette.muted, shade);
+        mark(shape, id, radius * 0.65, palette.text);
+      }
     }
   }
 
@@ -104,19 +127,33 @@ function paintTree(pen, { nodes, places, selected, view, palette }) {
     pen.font = `11px ${palette.sans}`;
     for (const id of ids.filter(Boolean)) {
       const onPath = path.includes(id);
-      pen.fillStyle = markOf(nodes[id]) === "refused" ? palette.bad : onPath ? palette.text : palette.muted;
+      pen.fillStyle =
+        markOf(nodes[id]) === "refused" ? palette.bad : onPath ? palette.text : palette.muted;
       const lines = wrapped(pen, nodes[id].turn.action, room, height);
       lines.forEach((line, at) => {
-        pen.fillText(line, x(id) - view.column + bend - 2, y(id) - 5 - LINE_HEIGHT * (lines.length - 1 - at), room);
+        pen.fillText(
+          line,
+          x(id) - view.column + bend - 2,
+          y(id) - 5 - LINE_HEIGHT * (lines.length - 1 - at),
+          room,
+        );
       });
     }
   }
 
   pen.clearRect(0, 0, view.width, view.height);
-  edges(shown.filter((id) => !places[id].leadsToWin), palette.edge, 1);
-  edges(shown.filter((id) => places[id].leadsToWin), palette.good, radius > 3 ? 2 : 1);
+  edges(
+    shown.filter((id) => !places[id].leadsToWin),
+    palette.edge,
+    1,
+  );
+  edges(
+    shown.filter((id) => places[id].leadsToWin),
+    palette.good,
+    radius > 3 ? 2 : 1,
+  );
   edges(path, palette.text, 2.4);
-  marks(shown, (mark) => (mark === "won" || mark === "fatal" ? Math.max(radius, 3) : radius));
+  marks(shown);
   if (view.row >= 17 && view.column >= 70) labels(shown);
   Object.assign(pen, { strokeStyle: palette.text, lineWidth: 2 });
   pen.beginPath();

@@ -7,7 +7,11 @@ function openingBlock(opening) {
   if (lines.length > 6) {
     const click = () => task.replaceChildren(opening.observation);
     const more = h("button.more", { click }, `… ${lines.length - 4} more lines`);
-    task.replaceChildren(lines.slice(0, 2).join("\n"), more, lines.slice(-2).join("\n").trimStart());
+    task.replaceChildren(
+      lines.slice(0, 2).join("\n"),
+      more,
+      lines.slice(-2).join("\n").trimStart(),
+    );
   }
   const instructions = h("div.text.opening", opening.instructions);
   return h("div.turns", h("details", h("summary", "Instructions"), instructions), task);
@@ -21,9 +25,15 @@ function replyText(turn, reflection) {
   const from = reflection ? thought.indexOf(reflection) : -1;
   return h(
     "div.text",
-    from < 0 ? thought : [thought.slice(0, from), h("mark", reflection), thought.slice(from + reflection.length)],
+    from < 0
+      ? thought
+      : [thought.slice(0, from), h("mark", reflection), thought.slice(from + reflection.length)],
     at >= 0 && [h("b", action), turn.reply.slice(at + action.length)],
-    (at < 0 || action !== turn.action) && ["\n", h("span.muted", "Carried out: "), h("b", turn.action)],
+    (at < 0 || action !== turn.action) && [
+      "\n",
+      h("span.muted", "Carried out: "),
+      h("b", turn.action),
+    ],
   );
 }
 
@@ -45,7 +55,10 @@ function turnBlock(turn, step, { tags = [], kind = "", reflection = "" } = {}) {
 
 /** `first` is the number of steps before these. `describe(turn, index)` gives a turn's options. */
 function turnList(turns, first = 0, describe = () => ({})) {
-  return h("div.turns", turns.map((turn, at) => turnBlock(turn, first + at + 1, describe(turn, first + at))));
+  return h(
+    "div.turns",
+    turns.map((turn, at) => turnBlock(turn, first + at + 1, describe(turn, first + at))),
+  );
 }
 
 function foldedTurns(title, turns, first, describe) {
