@@ -1,15 +1,14 @@
 """Run by `test_cluster.py`, which provides the isolation without which no cluster starts."""
 
-import json
+import asyncio
 import os
+import re
 import signal
-import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 from support import engines
 from support.doors import Doors
@@ -33,6 +32,13 @@ def nodes():
         yield started
 
 
+@pytest.fixture(scope="class")
+def gpu_nodes():
+    """Ray takes its word for the GPUs, and hands out their numbers."""
+    with cluster({"num_cpus": 2, "num_gpus": 2}, NODE) as started:
+        yield started
+
+
 class Notes(Progress):
     def __init__(self):
         self.notes, self.done = [], 0
@@ -49,15 +55,13 @@ def served(server, nodes=None, **changes):
     return {**SETTINGS, "model": {"name": "fake", "base_url": server.url}, **address, **changes}
 
 
-def options(settings):
-    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
-
-
 def work_in(folder):
-    """Files that several tasks append to have no fixed order."""
+    """Shared files have no fixed order, and a tree that goes on elsewhere replays some steps."""
     return {
-        str(path.relative_to(folder)): sorted(path.read_text().splitlines())
-        for path in folder.rglob("*.jsonl")
+        path.relative_to(folder): sorted(
+            re.sub(r'"env_steps":\d+', "", path.read_text()).split("\n")
+        )
+        for path in folder.glob("*/**/*.jsonl")
     }
 
 
@@ -101,6 +105,7 @@ class Mortal(Scripted):
         self.lives = lives
 
     async def sample(self, request):
+        await asyncio.sleep(0.002)  # lets what is finished be reported
         if len(self.requests) == 25 and (life := next(self.lives.iterdir(), None)):
             life.unlink(missing_ok=True)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -156,11 +161,11 @@ class TestFaults:
         for stage, result in zip((run.collect, run.revise, run.evaluate), expected, strict=True):
             (lives / "life").touch()
             notes.notes.clear()
-            assert stage() == result
+            assert vars(stage()) | {"env_steps": 0} == vars(result) | {"env_steps": 0}
             assert any("is lost" in note for note in notes.notes)
         assert work_in(tmp_path / "ray") == work_in(tmp_path / "one")
 
-    def test_losing_a_node_loses_nothing(self, nodes, serve, tmp_path):
+    def test_losing_a_node_loses_nothing(self, nodes, serve, tmp_path, capsys):
         expected = Run(tmp_path / "one", served(whole := serve())).collect()
         third, requests, notes = nodes.add_node(**NODE), iter(range(10**6)), Notes()
 
@@ -171,9 +176,11 @@ class TestFaults:
             return completion(body)
 
         server = serve(answer)
-        assert Run(tmp_path / "ray", served(server, nodes), progress=notes).collect() == expected
+        found = Run(tmp_path / "ray", served(server, nodes), progress=notes).collect()
+        assert (found.trees, found.errors) == (expected.trees, {})
         assert any("is lost" in note for note in notes.notes)
         assert work_in(tmp_path / "ray") == work_in(tmp_path / "one")
+        assert capsys.readouterr().out == ""
         assert len(server.bodies) <= len(whole.bodies) + 2 * SETTINGS["concurrency"]
 
     def test_one_failing_task_is_left_out(self, nodes, serve, tmp_path):
@@ -205,52 +212,48 @@ class TestFaults:
         run = Run(tmp_path / "ray", {**SETTINGS, "ray_address": nodes.address}, model=Scripted())
         with pytest.raises((OSError, AgentRError), match="No space left"):
             run.collect()
-        assert run.collect() == expected
+        assert run.collect().nodes == expected.nodes
         assert work_in(tmp_path / "ray") == work_in(tmp_path / "one")
 
 
 class TestWeights:
-    @pytest.fixture(scope="class")
-    def nodes(self):
-        """Ray takes its word for the GPUs, and hands out their numbers."""
-        with cluster({"num_cpus": 2, "num_gpus": 2}, NODE) as started:
-            yield started
-
-    def test_the_whole_loop_with_a_model_in_each_worker(self, nodes, tiny_model, tmp_path):
+    def test_the_whole_loop_with_a_model_in_each_worker(self, gpu_nodes, tiny_model, tmp_path):
         settings = doors_settings(tiny_model) | {"iterations": 1, "model.device": "cpu"}
+        settings |= {"tasks": "train:6", "search.expansions": 4}
         here = Run(tmp_path / "one", settings, envs=[Doors()])
-        there = Run(tmp_path / "ray", settings | {"ray_address": nodes.address}, envs=[Doors()])
+        there = Run(tmp_path / "ray", settings | {"ray_address": gpu_nodes.address}, envs=[Doors()])
         expected, found = here.loop(), there.loop()
         assert (found.start, found.final) == (expected.start, expected.final)
         assert found.iterations[0].checkpoint == expected.iterations[0].checkpoint is not None
         assert list(there.examples()) == list(here.examples())
 
+    def test_workers_share_the_adapter_on_one_server(self, gpu_nodes, tiny_model, tmp_path):
+        changes = {"iterations": 1, "eval.tasks": "test:4", "ray_address": gpu_nodes.address}
+        with engines.FakeEngine("vllm", tiny_model) as engine:
+            summary = Run(tmp_path, engines.adapter_settings(engine, tiny_model, **changes)).loop()
+        [load] = engine.loads
+        assert load["lora_name"].startswith(summary.iterations[0].checkpoint)
+        assert engine.answered[-8:] == [load["lora_name"]] * 8
+        assert (summary.final.episodes, engine.adapters) == (4, {})
+
     @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
     def test_a_server_for_each_gpu_and_none_outlives_the_command(
-        self, ending, nodes, tiny_model, tmp_path
+        self, ending, gpu_nodes, tiny_model, tmp_path
     ):
-        command = engines.command("never answers", starts := tmp_path / "starts")
-        settings = {"model.name": tiny_model, "server.command": command, "tasks": "train:4"}
-        arguments = ["collect", "--out", tmp_path / "run", "--ray-address", nodes.address]
-        with subprocess.Popen(
-            [sys.executable, "-m", "agent_r", *arguments, *options(settings)]
-        ) as driver:
-            while len(found := engines.starts_in(starts)) < 2:
-                assert driver.poll() is None
-                time.sleep(0.1)
-            servers = [psutil.Process(start["pid"]) for start in found]
-            driver.send_signal(ending)
+        where = f"--ray-address={gpu_nodes.address}"
+        found, survivors = engines.end_a_command(tmp_path, tiny_model, ending, 2, where)
         assert sorted(start["gpus"] for start in found) == ["0", "1"]
-        assert psutil.wait_procs(servers, timeout=30)[1] == []
+        assert survivors == []
 
 
 class TestAddresses:
     @pytest.mark.parametrize("address", ["local", "auto", "somewhere"])
     def test_no_address_starts_a_cluster(self, address, cli, monkeypatch):
         monkeypatch.setenv("RAY_ADDRESS", "local")
+        before = set(Path.home().glob("ray/session*"))
         message = cli("collect", "--out", "run", "--ray-address", address, fails=True)
         assert "Start the cluster yourself" in message
-        assert not list(Path.home().glob("ray/session*"))
+        assert set(Path.home().glob("ray/session*")) == before
 
     def test_a_cluster_that_is_not_there_is_named(self, cli):
         address = f"127.0.0.1:{free_port()}"

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import torch
 from peft import PeftModel
-from support.engines import FakeEngine
+from support.engines import FakeEngine, adapter_settings
 from support.servers import completion
 from transformers import AutoModelForCausalLM
 
@@ -19,26 +19,11 @@ from agent_r.runs.folder import RunFolder
 ENGINES = ["vllm", "sglang"]
 
 
-def settings(engine, weights, **changes):
-    return {
-        "model": {"name": "fake", "base_url": engine.url},
-        "server.adapters": True,
-        "train": {"base": weights, "lora_rank": 2, "epochs": 1, "learning_rate": 0.05},
-        "train.precision": "float32",
-        "iterations": 2,
-        "tasks": "40,41",
-        "play.max_tokens": 64,
-        "revise": {"critic": "value", "max_revisions": 1, "max_good": 1},
-        "eval": {"tasks": "test:1", "max_steps": 2},
-        "promote.always": True,
-    } | changes
-
-
 @pytest.fixture(scope="module", params=ENGINES)
 def finished(request, tiny_model, tmp_path_factory):
     with FakeEngine(request.param, tiny_model) as engine:
         folder = RunFolder(tmp_path_factory.mktemp("run"))
-        summary = Run(folder.path, settings(engine, tiny_model)).loop()
+        summary = Run(folder.path, adapter_settings(engine, tiny_model)).loop()
         yield engine, folder, [iteration.checkpoint for iteration in summary.iterations]
 
 
@@ -96,26 +81,28 @@ def test_a_server_that_takes_no_adapters_is_found_before_searching(kind, tmp_pat
     with FakeEngine(kind, "base") as engine:
         engine.takes_adapters = False
         with pytest.raises(AgentRError, match=r"takes no adapters.*--enable-lora"):
-            Run(tmp_path, settings(engine, "base")).collect()
+            Run(tmp_path, adapter_settings(engine, "base")).collect()
     assert engine.answered == []
 
 
 def test_adapters_need_lora_and_a_server_of_a_known_kind(serve, tmp_path):
     with pytest.raises(AgentRError, match="needs vLLM or SGLang"):
-        Run(tmp_path, settings(serve(completion), "fake")).collect()
+        Run(tmp_path, adapter_settings(serve(completion), "fake")).collect()
     with pytest.raises(AgentRError, match=r"Set train\.lora_rank"):
-        Run(tmp_path, settings(serve(completion), "fake", **{"train.lora_rank": 0})).collect()
+        Run(
+            tmp_path, adapter_settings(serve(completion), "fake", **{"train.lora_rank": 0})
+        ).collect()
 
 
 @pytest.mark.parametrize("kind", ENGINES)
 def test_other_weights_are_found_before_searching(kind, tmp_path):
     with FakeEngine(kind, "/models/mine") as engine:
         with pytest.raises(AgentRError, match="serves 'fake', not 'other'"):
-            Run(tmp_path, settings(engine, "org/mine", **{"model.name": "other"})).collect()
+            Run(tmp_path, adapter_settings(engine, "org/mine", **{"model.name": "other"})).collect()
         with pytest.raises(AgentRError, match="has loaded '/models/mine', not 'org/mine'"):
-            Run(tmp_path, settings(engine, "org/mine")).collect()
+            Run(tmp_path, adapter_settings(engine, "org/mine")).collect()
         assert engine.answered == []
-        same = settings(engine, "org/mine", **{"server.weights": "/models/mine/"})
+        same = adapter_settings(engine, "org/mine", **{"server.weights": "/models/mine/"})
         assert Run(tmp_path, same).collect().trees == 2
 
 

@@ -1,10 +1,6 @@
 """A server that the run starts and stops."""
 
-import json
 import signal
-import subprocess
-import sys
-import time
 
 import psutil
 import pytest
@@ -95,16 +91,7 @@ def test_wrong_settings_get_one_message(settings, message, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_it_does_not_outlive_the_command(ending, tiny_model, tmp_path):
-    settings = managed(tiny_model, "never answers", starts := tmp_path / "starts")
-    options = [f"--set={k}={v if type(v) is str else json.dumps(v)}" for k, v in settings.items()]
-    command = [sys.executable, "-m", "agent_r", "collect", "--out", tmp_path / "run", *options]
-    with subprocess.Popen(command) as run:
-        while not (found := engines.starts_in(starts)):
-            assert run.poll() is None
-            time.sleep(0.05)
-        server = psutil.Process(found[0]["pid"])
-        run.send_signal(ending)
-    assert psutil.wait_procs([server], timeout=30)[1] == []
+    assert engines.end_a_command(tmp_path, tiny_model, ending, 1)[1] == []
 
 
 class Serving(Progress):
@@ -125,8 +112,8 @@ class Serving(Progress):
 @pytest.mark.slow
 def test_the_whole_loop_with_transformers_serve(tiny_model, tmp_path):
     settings = doors_settings(tiny_model) | {"server.command": "transformers"}
-    run = Run(tmp_path, settings | {"model.device": "cpu"}, envs=[Doors()], progress=Serving())
-    summary, serving = run.loop(), run._progress
+    settings |= {"model.device": "cpu", "tasks": "train:6", "search.expansions": 4}
+    summary = Run(tmp_path, settings, envs=[Doors()], progress=(serving := Serving())).loop()
     first, second = summary.iterations
     assert first.promoted and first.collection.solved and first.revision.examples
     assert summary.final.errors == summary.start.errors == 0

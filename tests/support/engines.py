@@ -2,10 +2,14 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
+import time
 from http.server import ThreadingHTTPServer
 from pathlib import Path
+
+import psutil
 
 from support.servers import FakeServer, _Handler, completion, refusal
 
@@ -76,6 +80,21 @@ class _EngineHandler(_Handler):
         self._send(*self.server.post(self.path, body))
 
 
+def adapter_settings(engine, weights, **changes):
+    return {
+        "model": {"name": "fake", "base_url": engine.url},
+        "server.adapters": True,
+        "train": {"base": weights, "lora_rank": 2, "epochs": 1, "learning_rate": 0.05},
+        "train.precision": "float32",
+        "iterations": 2,
+        "tasks": "40,41",
+        "play.max_tokens": 64,
+        "revise": {"critic": "value", "max_revisions": 1, "max_good": 1},
+        "eval": {"tasks": "test:1", "max_steps": 2},
+        "promote.always": True,
+    } | changes
+
+
 def command(*more):
     """For `server.command`."""
     script = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); "
@@ -105,6 +124,20 @@ def main(model, host, port, habit="usual", starts=None):
         name = "another" if habit == "other weights" else model
         engine = FakeEngine("vllm", name, name, answer, int(port))
     threading.Event().wait()
+
+
+def end_a_command(folder, model, signal, servers, *options):
+    """Signals `collect` once its servers have started. Returns them, and those that live on."""
+    server = json.dumps(command("never answers", starts := folder / "starts"))
+    options = ["--model", model, "--set", f"server.command={server}", "--tasks=train:4", *options]
+    collect = [sys.executable, "-m", "agent_r", "collect", "--out", folder / "run", *options]
+    with subprocess.Popen(collect) as run:
+        while len(found := starts_in(starts)) < servers:
+            assert run.poll() is None
+            time.sleep(0.05)
+        processes = [psutil.Process(start["pid"]) for start in found]
+        run.send_signal(signal)
+    return found, psutil.wait_procs(processes, timeout=30)[1]
 
 
 def starts_in(path):

@@ -45,6 +45,8 @@ def join(address: str) -> bool:
             f"Cannot join a Ray cluster at {address}: {' '.join(str(error).split())}\n"
             "Start it and run this on one of its nodes, or work without: --set ray_address="
         ) from None
+    # Ray has no option for this, and would print pages about a lost worker among the results.
+    ray._private.worker._worker_logs_enabled = False
     return True
 
 

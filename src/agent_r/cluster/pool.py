@@ -61,13 +61,9 @@ class Pool:
         return len(self._alive())
 
     async def perform(self, job: Callable[..., Any], report: _Report) -> Any:
-        worker = min(self._alive(), key=attrgetter("load"))
-        try:
-            return await worker.perform(job, report)
-        except WorkerLost:
-            if self._hired.get(worker.place) is worker:
-                self.fill(persist=False)
-            raise
+        if any(worker.loss and worker.started for worker in self._hired.values()):
+            self.fill(persist=False)
+        return await min(self._alive(), key=attrgetter("load")).perform(job, report)
 
     async def everywhere(self, job: Callable[..., Any]) -> None:
         async def on(worker: _Hired) -> None:
@@ -136,7 +132,7 @@ class _Hired:
     def lose(self, cause: str) -> None:
         if not self.loss:
             self.loss = cause
-            self._note(f"A worker on {self.place.host} is lost ({cause}). Its tasks go on.")
+            self._note(f"A worker on {self.place.host} is lost: {cause}.")
             self._stop()
 
     async def dismiss(self) -> None:

@@ -104,3 +104,4 @@ async def _search(
             done = max(tree.expansions / most_expansions, tree.root.visits / settings.rollouts)
             store([*unwritten, event], done)
             unwritten = []
+            await bench.home.catch_up()  # so a lost worker costs a tree one request at most

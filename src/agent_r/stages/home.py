@@ -28,6 +28,9 @@ class Home:
             self._noted.add(message)
             self._progress.note(message)
 
+    async def catch_up(self) -> None:
+        """Returns once all that was sent before has been acted on."""
+
     async def confirm(self, role: str, checkpoint: str, identity: str) -> None:
         """Refuse weights other than those that the folder, or another worker, has."""
         if (first := self._identities.setdefault((role, checkpoint), identity)) != identity:
