@@ -13,6 +13,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
+from statistics import fmean
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -23,6 +25,7 @@ import agent_r
 from agent_r import AgentRError, Progress, Run
 from agent_r.runs import timings
 from agent_r.runs.files import as_json
+from agent_r.runs.folder import RunFolder
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +39,8 @@ def run(made, tmp_path):
 
 
 def documents(run, **options):
-    with open(run.report(**options).path, encoding="utf-8") as file:  # noqa: PTH123
-        found = re.findall(r'data-key="([^"]*)">([^<]*)<', file.read())
+    page = Path(run.report(**options).path).read_text("utf-8")
+    found = re.findall(r'data-key="([^"]*)">([^<]*)<', page)
     return {html.unescape(k): json.loads(gzip.decompress(base64.b64decode(v))) for k, v in found}
 
 
@@ -87,6 +90,16 @@ def test_a_revision_is_cut_where_its_tree_says(run):
         assert not any(turn["loss"] for turn in turns[:cut])
         assert example["reflection"]
         assert example["reflection"] in next(turn["reply"] for turn in turns if turn["loss"])
+
+
+def test_a_value_is_the_mean_reward_of_the_finished_paths_below(run):
+    inside, iteration = documents(run), RunFolder(run.path).iteration(1)
+    for task in iteration.tasks("trees"):
+        nodes = iteration.tree(task).nodes
+        shown = inside[f"task/1/{task.env}/{task.id}"]["tree"]["nodes"]
+        for node, each in zip(nodes, shown, strict=True):
+            ends = [end.reward for end in nodes if end.is_end and node in end.path()]
+            assert each["value"] == (pytest.approx(fmean(ends)) if ends else None)
 
 
 def test_the_report_keeps_to_its_limit_and_says_what_it_left_out(run):

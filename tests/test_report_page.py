@@ -12,6 +12,8 @@ from support.shown_run import MARKUP, ODD_NAME, Ladder, make_run, open_run, rena
 
 from agent_r import Run
 from agent_r.core.tasks import Task
+from agent_r.core.turns import Outcome, Turn
+from agent_r.runs.files import as_json
 from agent_r.runs.folder import RunFolder
 from agent_r.stages.evaluation import stored_episodes
 
@@ -193,6 +195,13 @@ def test_before_and_after(page, url, made):
     expect(page.locator(".list a")).to_have_count(6)
 
 
+def test_a_corrected_action_is_shown_beside_what_the_agent_wrote(page, url):
+    visit(page, url)
+    turn = Turn("Action: open door", "open door", Outcome("Open."), written="opn the door")
+    text = page.evaluate("turn => turnBlock(turn, 1).textContent", as_json(turn))
+    assert "Action: open door\nThe agent wrote: opn the door" in text
+
+
 def test_light_and_dark(page, url):
     page.emulate_media(color_scheme="dark")
     visit(page, url, "Trees")
@@ -272,6 +281,7 @@ def as_published(path):
 def only_begun(path):
     collected(path)
     shutil.rmtree(path / "iterations")
+    (path / "timings.json").unlink()
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ function paintTree(pen, { nodes, places, selected, view, palette }) {
       else if (value === null) mark(shape, id, radius, palette.bad);
       else {
         mark("plain", id, radius * 1.15, palette.muted, shade);
-        mark(shape, id, radius * 0.65, palette.text);
+        mark(shape, id, radius * 0.65, value > 0.7 ? palette.page : palette.text);
       }
     }
   }

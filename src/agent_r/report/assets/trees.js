@@ -41,7 +41,7 @@ function treePanel(route, task, { tree, examples }) {
     );
 
   function describe(id) {
-    const { value, visits, ending } = nodes[id];
+    const { value, paths, ending } = nodes[id];
     const blamed = examples.find((example) => example.nodes.error === id);
     conversation.replaceChildren();
     build(
@@ -51,8 +51,7 @@ function treePanel(route, task, { tree, examples }) {
         h(
           "div.row",
           h("h2", id ? `Node ${id}` : "The task"),
-          tag(value === null ? "not followed up" : `value ${brief(value)}`),
-          tag(counted(visits, "rollout")),
+          tag(paths ? `value ${brief(value)} over ${counted(paths, "path")}` : "no finished path"),
           ending && tag(words(ending)),
         ),
         openingBlock(tree.opening),
@@ -99,7 +98,7 @@ function treePanel(route, task, { tree, examples }) {
     h(
       "div.row.legend",
       h("span", "value 0", h("span.ramp"), "1"),
-      key("○", 2, "not followed up"),
+      key("○", 2, "unfinished"),
       key("★", 0, "won"),
       key("✕", 1, "refused"),
       key("◆", 1, "fatal"),

@@ -19,7 +19,9 @@ function openingBlock(opening) {
 
 /** The reply, with its reflection marked and its action in bold. */
 function replyText(turn, reflection) {
-  const action = turn.written ?? turn.action;
+  const { action, written } = turn;
+  const executed = turn.outcome.executed ?? action;
+  const aside = (label, text) => ["\n", h("span.muted", label), text];
   const at = action ? turn.reply.lastIndexOf(action) : -1;
   const thought = at < 0 ? turn.reply : turn.reply.slice(0, at);
   const from = reflection ? thought.indexOf(reflection) : -1;
@@ -29,11 +31,8 @@ function replyText(turn, reflection) {
       ? thought
       : [thought.slice(0, from), h("mark", reflection), thought.slice(from + reflection.length)],
     at >= 0 && [h("b", action), turn.reply.slice(at + action.length)],
-    (at < 0 || action !== turn.action) && [
-      "\n",
-      h("span.muted", "Carried out: "),
-      h("b", turn.action),
-    ],
+    (at < 0 || executed !== action) && aside("Carried out: ", h("b", executed)),
+    written && aside("The agent wrote: ", written),
   );
 }
 
