@@ -154,10 +154,10 @@ def test_every_recorded_failure_is_an_outage(gym, outside_data):
     assert any("has finished" in cause for cause in causes)
 
 
-@pytest.mark.parametrize("fault", [*FAULTS, "hang"])
+@pytest.mark.parametrize("fault", [*FAULTS, pytest.param("hang", marks=pytest.mark.slow)])
 def test_a_failed_step_is_replayed_from_a_reset_and_happens_once(gym, fault):
     server = gym(TextCraftServer, fault=fails("step", fault, 3))
-    env = env_of(server, "?timeout=1")
+    env = env_of(server, "?timeout=2" * (fault == "hang"))
     actions = ["get 1 sand", "dance", "get 2 sand", "inventory"]
     _, outcomes = command(env, play(env, 40, actions))
     assert outcomes[-1].observation == "Inventory: [sand] (3) "
@@ -167,6 +167,7 @@ def test_a_failed_step_is_replayed_from_a_reset_and_happens_once(gym, fault):
     assert server.calls["create"] == server.closed == (2 if fault in ("drop", "hang") else 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old", [False, True], ids=["new", "old"])
 def test_200_episodes_with_a_tenth_failing_leak_no_id(gym, old):
     rng = Random(0)
@@ -233,6 +234,19 @@ def test_episodes_survive_a_restart_that_hands_their_ids_out_again(gym):
     assert not server.games
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("route", "error", "message", "sent"),
+    [("step", Outage, "no answer in 2 s", 2), ("reset", AgentRError, "Restart it", 1)],
+)
+def test_a_server_that_hangs_is_soon_given_up(gym, route, error, message, sent):
+    server = gym(TextCraftServer, fault=lambda called, _: called == route and "hang")
+    env = env_of(server, "?timeout=2")
+    with pytest.raises(error, match=message):
+        command(env, play(env, 1, ["inventory"]))
+    assert (server.calls[route], server.games) == (sent, {})
+
+
 def test_a_replay_that_differs_is_an_outage(gym):
     server = gym(TextCraftServer, fault=fails("step", "crash", 2))
     step = server.step
@@ -280,15 +294,23 @@ def test_a_shopping_task_returns_to_the_id_that_began_it(gym, shops):
             zip(order, await asyncio.gather(*(play(env, t, []) for t in order)), strict=True)
         )
 
-    async def twice_at_once():
-        first, second = [await env.start(tasks[0]) for _ in range(2)]
-        await first.step("search[mug]")
-        await second.step("search[lamp]")
-        return await first.step("click[t000000000]")
-
     assert len(tasks) > 5
     assert command(env, openings(tasks)) == command(env, openings(tasks[::-1]))
-    assert not command(env, twice_at_once()).refused
+
+
+@pytest.mark.parametrize("query", ["", "?ids=1"])
+def test_one_caller_may_hold_episodes_that_need_the_same_id(gym, shops, query):
+    env = env_of(gym(WebShopServer, shops), query)
+
+    async def together():
+        await play(env, 0, [])
+        await play(env, 1, [])
+        games = [await env.start(task) for task in (0, 0, 1, 2)]
+        for game, kind in zip(games, ("mug", "lamp", "lamp", "mug"), strict=True):
+            await game.step(f"search[{kind}]")
+        return [(await game.step("click[t000000000]")).refused for game in games]
+
+    assert command(env, asyncio.wait_for(together(), 60)) == [False, True, True, False]
 
 
 @pytest.mark.slow

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from agent_r.core.errors import AgentRError
 from agent_r.core.turns import Outcome
-from agent_r.envs.agentgym.link import Link
+from agent_r.envs.agentgym.link import Link, TimedOut
 from agent_r.envs.sciworld.rules import Menus, opening_of, outcome_of
 from agent_r.envs.webshop.rules import parse_action
 
@@ -43,7 +44,13 @@ class _Crafted(BaseModel):
 
 class TextCraftGame(Game):
     async def reset(self, task: int) -> str:
-        return (await self._link.post("reset", _Crafted, **self._id, data_idx=task)).observation
+        try:
+            return (await self._link.post("reset", _Crafted, **self._id, data_idx=task)).observation
+        except TimedOut as error:  # a sound server takes a millisecond, and this one never recovers
+            raise AgentRError(
+                f"{error}. Old TextCraft servers grow slower with every reset. Restart it, update "
+                "AgentGym, or leave out --env-url to use the built-in engine."
+            ) from None
 
     async def step(self, action: str) -> Outcome:
         answer = await self._link.post("step", _Crafted, **self._id, action=action)

@@ -41,12 +41,8 @@ class Served(Environment):
     async def start(self, task: int) -> RemoteEpisode:
         if task not in self.tasks():  # a server would wrap it round, or count from the end
             raise AgentRError(f"{self.name} has no task {task}.")
-        episode = RemoteEpisode(self, self._pool, await self._pool.take(task), task)
-        try:
-            await episode.begin()
-        except BaseException:
-            episode.close()
-            raise
+        episode = RemoteEpisode(self, self._pool, task)
+        await episode.begin()
         return episode
 
     async def close(self) -> None:

@@ -13,13 +13,14 @@ from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.protocols import Environment
 from agent_r.core.turns import Outcome
 from agent_r.envs.agentgym.dialects import Game
-from agent_r.envs.agentgym.link import Unanswered
+from agent_r.envs.agentgym.link import TimedOut, Unanswered
 from agent_r.envs.agentgym.pool import Pool, Seat
 
 T = TypeVar("T")
 PAUSES = (0, 0, 0.1, 0.5, 2.0)
 """Seconds before each attempt."""
 _FAILED_RESETS_OF_A_DEAD_ID = 2
+_MOST_TIMEOUTS = 2
 
 
 class _Diverged(Outage):
@@ -28,17 +29,23 @@ class _Diverged(Outage):
 
 class RemoteEpisode:
     observation: str
+    _seat: Seat
 
-    def __init__(self, env: Environment, pool: Pool, seat: Seat, task: int) -> None:
-        self._env, self._pool, self._seat, self._task = env, pool, seat, task
+    def __init__(self, env: Environment, pool: Pool, task: int) -> None:
+        self._env, self._pool, self._task = env, pool, task
+        self._user = asyncio.current_task()
         self._game: Game | None = None
         self._steps: list[tuple[str, Outcome]] = []
         self._closed = False
 
     async def begin(self) -> None:
-        self._game, self.observation = await self._persist(
-            lambda: self._pool.reset(self._seat, self._task)
-        )
+        seat = self._seat = await self._pool.take(self._task, self._user)
+        try:
+            begun = await self._persist(lambda: self._pool.reset(seat, self._task))
+        except BaseException:
+            self.close()
+            raise
+        self._game, self.observation = begun
 
     async def step(self, action: str) -> Outcome:
         async def attempt() -> Outcome:
@@ -61,7 +68,7 @@ class RemoteEpisode:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._pool.release(self._seat)
+            self._pool.release(self._seat, self._user)
 
     async def _replay(self) -> Game:
         game, opening = await self._pool.reset(self._seat, self._task)
@@ -76,7 +83,7 @@ class RemoteEpisode:
             raise _Diverged(f"the {self._env.name} server did not repeat an episode that broke off")
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        seat = self._seat
+        seat, timeouts = self._seat, 0
         async with seat.lock:
             for pause in PAUSES:
                 if pause:
@@ -91,7 +98,9 @@ class RemoteEpisode:
                     # A request that is still running could strike the id's next game.
                     if dead or isinstance(outage, Unanswered):
                         self._pool.retire(seat)
-                except asyncio.CancelledError:
+                    if (timeouts := timeouts + isinstance(outage, TimedOut)) == _MOST_TIMEOUTS:
+                        break
+                except (AgentRError, asyncio.CancelledError):
                     self._pool.retire(seat)
                     raise
         raise failure

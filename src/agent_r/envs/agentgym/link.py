@@ -24,6 +24,10 @@ class Unanswered(Outage):
     """The server may still be working on the request."""
 
 
+class TimedOut(Unanswered):
+    """It had all the time that `Limits.timeout` allows."""
+
+
 class NoSuchRoute(Outage):
     """As for `/close` on old servers."""
 
@@ -70,9 +74,10 @@ class Link:
         url = self.url / route
         try:
             status, content = await self._send(method, url, payload)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            cause = str(error) or f"no answer in {self.limits.timeout:g} s"
-            raise Unanswered(f"{url} failed: {cause}") from None
+        except aiohttp.ClientError as error:
+            raise Unanswered(f"{url} failed: {error}") from None
+        except TimeoutError:
+            raise TimedOut(f"{url} gave no answer in {self.limits.timeout:g} s") from None
         quoted = " ".join(content[:300].decode(errors="replace").split())
         if status != 200:
             failure = {404: NoSuchRoute} | dict.fromkeys(_GATEWAY_FAILURES, Unanswered)

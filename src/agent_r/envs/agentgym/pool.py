@@ -18,8 +18,7 @@ class Seat:
     id: int | None = None
     game: Game | None = None
     """The game that the server is known to hold under that id."""
-    task: int | None = None
-    users: int = 0
+    users: list[object] = field(default_factory=list)
     failed_resets: int = 0
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     creating: asyncio.Task[int] | None = None
@@ -39,18 +38,18 @@ class Pool:
         self._can_close = True
         self._freed, self._resetting = asyncio.Event(), asyncio.Lock()
 
-    async def take(self, task: int) -> Seat:
-        while not (seat := self._free_seat(task)):
+    async def take(self, task: int, user: object) -> Seat:
+        while not (seat := self._free_seat(task) or self._seat_to_share(task, user)):
             await self._freed.wait()
         if not seat.users:
-            seat.task, seat.lock = task, asyncio.Lock()
-        seat.users += 1
+            seat.lock = asyncio.Lock()
+        seat.users.append(user)
         if self._sticky:
             self._homes[task] = seat
         return seat
 
-    def release(self, seat: Seat) -> None:
-        seat.users -= 1
+    def release(self, seat: Seat, user: object) -> None:
+        seat.users.remove(user)
         self._freed.set()
         self._freed = asyncio.Event()
 
@@ -64,9 +63,8 @@ class Pool:
             if (id_ := seat.id) is None:
                 if not seat.creating or seat.creating.done():
                     seat.creating = asyncio.create_task(self._create(seat))
-                id_ = await asyncio.shield(
-                    seat.creating
-                )  # or no one would know the id, to close it
+                # If this were cancelled, no one would learn the id to close it.
+                id_ = await asyncio.shield(seat.creating)
             game = seat.game = self._dialect(self._link, id_)
             seat.failed_resets += 1
             opening = await game.reset(task)
@@ -94,13 +92,18 @@ class Pool:
 
     def _free_seat(self, task: int) -> Seat | None:
         if home := self._homes.get(task):
-            return home if not home.users or home.task == task else None
+            return None if home.users else home
         if idle := [seat for seat in self._seats if not seat.users]:
             return min(idle, key=lambda seat: seat.id is None)
         if len(self._seats) == self._size:
             return None
         self._seats.append(Seat())
         return self._seats[-1]
+
+    def _seat_to_share(self, task: int, user: object) -> Seat | None:
+        """A user who holds a seat could wait for ever. Episodes on one id take turns by replay."""
+        held = next((seat for seat in self._seats if user in seat.users), None)
+        return held and self._homes.get(task, held)
 
     async def _create(self, seat: Seat) -> int:
         id_ = await self._dialect.create(self._link)
