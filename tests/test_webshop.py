@@ -222,6 +222,7 @@ def test_rewards_agree_with_the_benchmarks(official, recorded):
     assert share_of_equal_rewards(official, purchases, official.score) >= 0.94
 
 
+@pytest.mark.slow
 def test_as_many_goals_as_in_the_benchmark_cannot_be_met_in_full(official):
     scores = [official.score(goal, goal.product, goal.options.values()) for goal in official.goals]
     assert sum(score < 1 for score in scores) == 458
