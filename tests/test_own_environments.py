@@ -6,13 +6,14 @@ import re
 import shlex
 import sys
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from support.doors import Corridor, Doors
 from support.players import Scripted
 
-from agent_r import AgentRError, Move, Outcome, Run
+from agent_r import AgentRError, Move, Outage, Outcome, Run
 from agent_r.core.tasks import select_tasks
 from agent_r.envs import load_environments
 from agent_r.envs.checks import ALL_CHECKS, PLAIN_ROLLOUTS, Checks
@@ -246,6 +247,20 @@ def test_an_unrepeatable_environment_is_told_first_and_gives_good_examples_as_ad
     assert run.evaluate().success == 1
 
 
+def test_a_plain_rollout_that_was_cut_short_begins_again(tmp_path):
+    cut = set()
+
+    def falters(messages, rng):
+        if len(messages) > 2 and len(cut) < 3 and messages[1] not in cut:
+            cut.add(messages[1])
+            raise Outage("away")
+        return reads_the_sign(messages, rng)
+
+    given = {"search": {"width": 1, "resamples": 0}, "revise.replay": False, "concurrency": 1}
+    collection = Run(tmp_path, given, envs=[Shuffled()], model=Scripted(falters)).collect()
+    assert (len(cut), collection.diverged) == (3, 0)
+
+
 GLOBAL_DICE = """
 import random
 class Dice:
@@ -299,6 +314,7 @@ def test_gymnasiums_registry(here):
     assert score.by_env == {"mine_say-v0": 100}
 
 
+@pytest.mark.slow
 def test_a_real_gem_game_yields_replayed_revisions(tmp_path):
     pytest.importorskip("gem", reason="gem-llm is not installed")
     spec = "gem:game:GuessTheNumber-v0-easy"
@@ -332,6 +348,25 @@ def test_the_shops_solver_wins_every_task_and_its_sql_can_only_read(here):
     assert not (here / "other.db").exists()
 
 
+def test_a_failed_query_becomes_a_revision_example(tmp_path):
+    env = load(SHOP)
+    solutions = {env.start(task).observation: env.solve(task) for task in env.tasks("train")}
+
+    def misspells(messages, rng):
+        knows = len(messages) > 2 and not messages[-1].content.startswith("Error")
+        action = solutions[messages[1].content][knows].action
+        return f"Action: {action.replace('FROM ', 'FROM my_') if rng.random() < 0.4 else action}"
+
+    given = {"env": SHOP, "tasks": "train:4", "revise.critic": "value"}
+    run = Run(tmp_path, given, model=Scripted(misspells))
+    run.collect()
+    run.revise()
+    revision = next(each for each in run.examples() if each.kind == "revision")
+    failed, corrected = next(pair for pair in pairwise(revision.turns) if pair[1].loss)
+    assert (failed.loss, corrected.loss) == (False, True)
+    assert "no such table: my_" in corrected.reply
+
+
 @pytest.mark.slow
 def test_the_tool_agent_page_ends_with_a_trained_checkpoint(tiny_model, tmp_path, cli):
     (tmp_path / "examples").symlink_to(PROJECT / "examples")
@@ -354,7 +389,7 @@ def test_the_tool_agent_page_ends_with_a_trained_checkpoint(tiny_model, tmp_path
         stdin = shlex.split(typed)[1] if typed else None
         printed[command] = cli(command, *arguments, *tiny * (command == "collect"), stdin=stdin)
     assert re.fullmatch(r"Which city does customer 1 live in\?\n[A-Z]\w+\n", printed["play"])
-    assert '"kind": "revision"' in (tmp_path / "shop.jsonl").read_text()
+    assert '"kind": "good"' in (tmp_path / "shop.jsonl").read_text()
     (iteration,) = json.loads((tmp_path / "runs/shop/summary.json").read_text())["iterations"]
     assert iteration["checkpoint"] in printed["train"]
     assert (tmp_path / "runs/shop/checkpoints" / iteration["checkpoint"] / "config.json").exists()

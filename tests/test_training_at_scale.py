@@ -27,7 +27,7 @@ from agent_r.train.packing import divide
 from agent_r.train.settings import TrainSettings
 
 ALWAYS = {"train.save_minutes": 1e-9}
-# Packs of every size, and updates in which one process has more passes than the other, or none.
+# Packs of every size, and updates in which one process has more passes than the other.
 UNEVEN = {"batch_tokens": 1500, "pack_tokens": 900, "learning_rate": 1e-3, "precision": "float32"}
 
 
@@ -98,6 +98,7 @@ def test_rows_are_divided_by_the_work_that_they_add():
     assert sorted(map(len, divide(rows[:1], 3))) == [0, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_training_goes_on_from_the_middle_of_an_epoch(lora_rank, prepared, tmp_path):
     base = save_model(
@@ -152,8 +153,9 @@ def living(processes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_no_process_outlives_its_run_or_listens_beyond_loopback(stop, prepared):
+def test_no_process_outlives_its_run_or_listens_beyond_loopback(stop, prepared, monkeypatch):
     run = prepared(processes=2, save_minutes=1e-9, epochs=500)
+    monkeypatch.setenv("TMPDIR", str(run.path.parent))
     train = run.settings.train.model_dump(exclude_defaults=True)
     assignments = [f"--set=train.{key}={json.dumps(value)}" for key, value in train.items()]
     command = [sys.executable, "-m", "agent_r", "train", run.path, *assignments]
@@ -202,6 +204,7 @@ def test_trl_trains_as_an_outside_command(lora, prepared, tiny_model):
     assert not [path for path in run.path.rglob("*") if path.suffix in (".bin", ".pt", ".pth")]
 
 
+@pytest.mark.slow
 def test_an_outside_trainer_closes_the_loop(prepared, tmp_path):
     made = save_model(tmp_path / "made", initializer_range=0.1)
     copy = (
@@ -252,6 +255,7 @@ def test_a_copied_folder_starts_nothing_until_it_is_named(train, prepared, tmp_p
     ("train", "complaint"),
     [
         ({"sharded": True}, "processes above 1"),
+        ({"processes": 2, "launch": "--num_machines 2"}, "cannot take --num_machines"),
         ({"command": "sft {data}"}, "must hold"),
         ({"command": "sft {data} {output}", "chat_data": "chat.json"}, "unset train.chat_data"),
     ],

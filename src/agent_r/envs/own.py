@@ -24,7 +24,7 @@ SPLITS: tuple[Split, ...] = get_args(Split)
 def completed(env: Any) -> Environment:
     """`env` itself, if it is an `Environment` that leaves nothing out."""
     whole = Environment in type(env).__mro__ and hasattr(env, "instructions") and _has_splits(env)
-    return env if whole else OwnEnvironment(env, env.name)  # type: ignore[no-any-return]
+    return env if whole else OwnEnvironment(env, env.name)
 
 
 def then(result: Any, finish: Callable[[Any], T]) -> T | Awaitable[T]:

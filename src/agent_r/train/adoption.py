@@ -38,7 +38,8 @@ def adopt(output: Path, parent: ModelSettings, folder: Path) -> None:
 
 def _whole(output: Path, dtype: torch.dtype) -> Any:
     transformers.utils.logging.disable_progress_bar()
-    network, found = transformers.AutoModelForCausalLM.from_pretrained(
+    load: Any = transformers.AutoModelForCausalLM.from_pretrained
+    network, found = load(
         output, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
     if missing := found["missing_keys"]:  # which transformers would fill with random numbers

@@ -14,6 +14,7 @@ from pydantic import (
 from agent_r.core.section import Section
 
 CommandFormat = Literal["messages", "xtuner", "ms-swift", "axolotl", "llama-factory", "trl"]
+_NOT_FOR_LAUNCH = ("__num_processes", "__num_machines", "__rdzv", "__use_", "__fsdp", "__deepspeed")
 
 
 class TrainSettings(Section):
@@ -75,6 +76,12 @@ class TrainSettings(Section):
     def _consistent(self) -> Self:
         if self.processes == 1 and (self.sharded or self.launch):
             raise ValueError("train.sharded and train.launch need train.processes above 1")
+        for word in self.launch:
+            if word.replace("-", "_").startswith(_NOT_FOR_LAUNCH):
+                raise ValueError(
+                    f"train.launch cannot take {word}. Use train.processes and train.sharded, or "
+                    "train.command for several machines or DeepSpeed"
+                )
         if self.command is None:
             return self
         if not all(any(slot in word for word in self.command) for slot in ("{data}", "{output}")):

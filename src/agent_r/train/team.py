@@ -48,7 +48,7 @@ class Replicas(Team):
     """DDP: each process that `accelerate launch` started holds the whole network."""
 
     def __init__(self, on_cpu: bool, meeting_place: Path, rank: int, size: int) -> None:
-        from accelerate import Accelerator, DistributedDataParallelKwargs
+        import accelerate  # type: ignore[import-untyped]
 
         kind = "cpu" if on_cpu else getattr(torch.accelerator.current_accelerator(), "type", "cpu")
         # They meet in a file, since torch's own TCP store listens on every network interface.
@@ -59,8 +59,11 @@ class Replicas(Team):
             world_size=size,
             timeout=_PATIENCE,
         )
-        unused = DistributedDataParallelKwargs(find_unused_parameters=True)  # such as idle experts
-        self._accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", kwargs_handlers=[unused])
+        # A pass may leave weights unused, such as an idle expert's.
+        unused = accelerate.DistributedDataParallelKwargs(find_unused_parameters=True)
+        self._accelerator = accelerate.Accelerator(
+            cpu=on_cpu, mixed_precision="no", kwargs_handlers=[unused]
+        )
         self.device, self.rank, self.size = self._accelerator.device, rank, size
 
     def prepare(self, network: Any, bfloat16: bool) -> Any:

@@ -36,16 +36,17 @@ def tracking(
 
 
 def _start(name: str, logs: Path, run: str, checkpoint: str) -> Any:
-    from accelerate import PartialState
-    from accelerate.tracking import TensorBoardTracker, WandBTracker
+    import accelerate.tracking  # type: ignore[import-untyped]
 
     logs.mkdir(exist_ok=True)
     if name == "tensorboard":
-        tracker = TensorBoardTracker(checkpoint, logs / name)
+        tracker = accelerate.tracking.TensorBoardTracker(checkpoint, logs / name)
     else:
-        tracker = WandBTracker("agent-r", name=checkpoint, group=run, dir=str(logs))
+        tracker = accelerate.tracking.WandBTracker(
+            "agent-r", name=checkpoint, group=run, dir=str(logs)
+        )
     try:
-        PartialState()  # which the trackers ask whether this is the main process
+        accelerate.PartialState()  # which the trackers ask whether this is the main process
         tracker.start()
     except Exception as error:
         raise AgentRError(
