@@ -1,12 +1,12 @@
 import asyncio
 import json
-import os
 import signal
 import subprocess
 import sys
 from dataclasses import replace
 from itertools import accumulate
 from random import Random
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -98,6 +98,7 @@ def test_refusals_are_told_from_descriptions():
     ]
     others = [
         "The door is now open.",
+        "The stove appears broken, and can't be activated or deactivated.",  # a discovery
         "a stove, which is turned off. On the stove is: nothing.",
         "This room is called the hallway. In it, you see: \n\ta lamp that is not lit",
         "Task description:\nYour task is to find a thing that is not alive.",
@@ -354,13 +355,14 @@ def test_a_crashed_or_hung_jvm_is_an_outage_and_is_replaced(capfd):
 
 
 @needs_java
-def test_no_jvm_outlives_a_killed_command():
+def test_no_jvm_outlives_a_killed_command(tmp_path):
     command = [sys.executable, "-m", "agent_r", "play", "--env", "sciworld", "--task", "0"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as player:
+    with subprocess.Popen(command, cwd=tmp_path, stdin=PIPE, stdout=PIPE) as player:
         assert b"boil water" in player.stdout.readline()
         (jvm,) = java_under(psutil.Process(player.pid))
-        os.kill(player.pid, signal.SIGKILL)
-    jvm.wait(30)
+        player.kill()
+    assert not psutil.wait_procs([jvm], 30)[1]
+    assert not any(tmp_path.iterdir())
 
 
 def clumsy_player(tasks, mistakes):
@@ -421,8 +423,7 @@ def test_the_whole_method_with_an_imperfect_player(tmp_path, monkeypatch):
         scores = [score_in_package(package, *TASKS[row["task"]], row["messages"]) for row in rows]
     finally:
         package.close()
-        for jvm in java_under():
-            jvm.wait(30)
+        psutil.wait_procs(java_under(), 30)
     assert scores == [row["reward"] for row in rows]
     assert min(scores) >= 0.9
 

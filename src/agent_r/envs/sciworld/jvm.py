@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from py4j.java_gateway import (  # type: ignore[import-untyped]
@@ -14,7 +15,7 @@ from py4j.java_gateway import (  # type: ignore[import-untyped]
     find_jar_path,
 )
 from py4j.protocol import Py4JError, Py4JJavaError  # type: ignore[import-untyped]
-from scienceworld.constants import JAR_PATH  # type: ignore[import-untyped]
+from scienceworld.constants import BASEPATH, JAR_PATH  # type: ignore[import-untyped]
 
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.processes import Process
@@ -63,7 +64,8 @@ class Jvm:
         # It listens on loopback, and serves only those who know the token that it prints.
         server = ("py4j.GatewayServer", "--enable-auth", "0")
         command = ["java", f"-Xmx{heap_mb}m", *_OPTIONS, "-classpath", classes, *server]
-        self.process = Process(command, grace=0)
+        # It reads a table from its working folder, and would write one where there is none.
+        self.process = Process(command, cwd=Path(BASEPATH), grace=0)
         self._timeout = timeout
         self._thread = ThreadPoolExecutor(1, "sciworld")
         self._gateway: Any = None

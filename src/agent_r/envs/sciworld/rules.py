@@ -30,7 +30,7 @@ _REFUSAL = re.compile(
     r"No known action|Unknown action|I'm not sure|It'?s not clear|You can't|You must disconnect"
     r"|That (?:can't|is already|is not|object|thing doesn't|container is empty)|Something can't"
     r"|Connections must|There is only one thing"
-    r"|(?!You |This |In |Inside |an? |A )[^\n:]*? (?:is already|is not|isn't open|can't be"
+    r"|(?!You |This |In |Inside |an? |A )[^\n:]*? (?:is already|is not|isn't open|can't be poured"
     r"|doesn't appear to|does not contain|aren't able|is empty, so)\b"
 )
 _READING = re.compile(r"(?<=a temperature of )-?\d+(?= degrees)")
