@@ -45,7 +45,8 @@ PAN = """async () => {
 def seed_run(path: Path) -> RunFolder:
     tasks = {"tasks": f"0-{SMALL - 1}", "eval.tasks": f"0-{EPISODES - 1}"}
     model = Scripted(mistakes=0.75, remember=False)
-    run = Run(path, SETTINGS | tasks, envs=[Endless()], model=model)
+    dense = {"revise.max_revisions": 64}  # over 300,000 examples in 7,000 trees
+    run = Run(path, SETTINGS | tasks | dense, envs=[Endless()], model=model)
     run.collect()
     run.revise()
     run.evaluate()

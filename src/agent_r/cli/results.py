@@ -80,7 +80,8 @@ def show_differences(rows: Sequence[Difference], format: str) -> None:
 
 
 def _difference_cells(row: Difference) -> dict[str, str | float]:
-    cells = asdict(row) | {"env": row.env or "all", "low": row.interval[0], "high": row.interval[1]}
+    cells = asdict(row)
+    cells.update(env=row.env or "all", low=row.interval[0], high=row.interval[1])
     del cells["interval"]
     return {name: round(v, 4) if isinstance(v, float) else v for name, v in cells.items()}
 
