@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from support.players import Scripted
 from support.ray_cluster import cluster, run_isolated, why_not
@@ -18,7 +19,7 @@ from support.servers import FakeServer, completion
 from agent_r import Progress, Run
 from benchmarks.result import Result
 
-TREES, CONCURRENCY, LATENCY = 96, 8, 0.1
+TREES, CONCURRENCY, LATENCY = 192, 8, 0.05
 QUICK_TREES, REPEATS = 256, 3
 NODE = {"num_cpus": 1}
 
@@ -43,8 +44,7 @@ def overhead() -> Iterator[Result]:
 
 
 def speed_up() -> Iterator[Result]:
-    found = _isolated("speed_up")
-    one, two, local = found["one"], found["two"], found["local"]
+    (one, two), local = _isolated("on_workers"), _isolated("without_ray")
     notes = (
         f"{TREES} trees, {CONCURRENCY} at once on each worker, {LATENCY} s a request; with "
         f"start-up {two[1]:.1f} s against {one[1]:.1f} s; no Ray and {2 * CONCURRENCY} at once "
@@ -53,7 +53,7 @@ def speed_up() -> Iterator[Result]:
     yield Result("ray_two_workers", two[0], one[0], "s", notes)
 
 
-def _isolated(part: str) -> dict:
+def _isolated(part: str) -> Any:
     status, output = run_isolated(sys.executable, "-m", "benchmarks.cluster", part)
     if status:
         raise RuntimeError(output)
@@ -93,20 +93,27 @@ def _overhead() -> dict:
     }
 
 
-def _speed_up() -> dict:
+def _slow_server(concurrency: int) -> dict:
     def slowly(body: dict) -> tuple:
         time.sleep(LATENCY)
         return completion(body)
 
     model = {"name": "fake", "base_url": FakeServer(slowly).url}
-    settings = {"model": model, "tasks": f"train:{TREES}", "concurrency": CONCURRENCY}
-    found = {"local": _collect(settings | {"concurrency": 2 * CONCURRENCY})}
+    return {"model": model, "tasks": f"train:{TREES}", "concurrency": concurrency}
+
+
+def _on_workers() -> tuple:
     with cluster(NODE) as nodes:
-        found["one"] = _collect(settings | {"ray_address": nodes.address})
+        settings = _slow_server(CONCURRENCY) | {"ray_address": nodes.address}
+        one = _collect(settings)
         nodes.add_node(**NODE)
-        found["two"] = _collect(settings | {"ray_address": nodes.address})
-    return found
+        return one, _collect(settings)
+
+
+def _without_ray() -> tuple:
+    return _collect(_slow_server(2 * CONCURRENCY))
 
 
 if __name__ == "__main__":
-    print(json.dumps({"overhead": _overhead, "speed_up": _speed_up}[sys.argv[1]]()))
+    parts = {"overhead": _overhead, "on_workers": _on_workers, "without_ray": _without_ray}
+    print(json.dumps(parts[sys.argv[1]]()))

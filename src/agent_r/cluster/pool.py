@@ -204,7 +204,6 @@ class _Hired:
 
 def _cause(error: RayError) -> str:
     """Ray's messages run to a page. A Python error's last line says the most."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return (lines[-1] if "Traceback" in str(error) or "Error:" in lines[-1] else lines[0]).rstrip(
-        "."
-    )[:300]
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    telling = lines[-1] if "Error:" in lines[-1] else lines[0]
+    return telling.strip(" .")[:300]

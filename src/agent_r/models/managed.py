@@ -10,7 +10,7 @@ from agent_r.core.errors import AgentRError, ModelUnavailable, Outage
 from agent_r.core.processes import Process
 from agent_r.core.protocols import Completion, Request
 from agent_r.models.budget import Wrapped
-from agent_r.models.chat_format import ChatFormat
+from agent_r.models.chat_format import ChatFormat, cannot_load
 from agent_r.models.http import Refusal, Server, without_key
 from agent_r.models.served import ServedModel
 from agent_r.models.server_settings import HOST, ServerSettings
@@ -72,11 +72,13 @@ def _inspect(model: ModelSettings) -> tuple[str, int]:
 
     from agent_r.models import weights
 
-    ChatFormat.load(model.name, model.template_args)  # a wrong name fails here, and clearly
-    config = AutoConfig.from_pretrained(model.name, trust_remote_code=False)
-    return weights.identity_of(model.name), weights.context_of(
-        SimpleNamespace(config=config), model
-    )
+    ChatFormat.load(model.name, model.template_args)  # refuses a model with no template
+    try:
+        config = AutoConfig.from_pretrained(model.name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise cannot_load(model.name, error) from None
+    context = weights.context_of(SimpleNamespace(config=config), model)
+    return weights.identity_of(model.name), context
 
 
 async def _confirm_when_ready(process: Process, model: ModelSettings, patience: float) -> None:

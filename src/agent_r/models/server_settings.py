@@ -43,7 +43,7 @@ class ServerSettings(Section):
 
     @property
     def is_plain_preset(self) -> bool:
-        return self.command in ([name] for name in PRESETS)
+        return self.command in [[name] for name in PRESETS]
 
     def arguments(self, **values: object) -> list[str]:
         """Words are split before they are filled in, so a value is never more than one."""

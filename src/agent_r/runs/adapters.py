@@ -6,6 +6,7 @@ make an adapter of their summed rank, whose change is exactly the sum of theirs.
 
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from agent_r.runs.files import appearing, file_digest
 from agent_r.runs.folder import RunFolder
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_CHECKPOINT = re.compile(r"(?:iteration-\d+|warm-start)-[0-9a-f]{8}")
 _NOT_ADDITIVE = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias")
 
 
@@ -33,7 +35,7 @@ def _from_base(folder: RunFolder, checkpoint: str) -> Path:
             f"{folder.checkpoint(checkpoint)} has no LoRA adapter to load into the server. "
             "Unset server.adapters, or train with train.lora_rank in a new folder."
         )
-    if not lineage.parent.startswith(("iteration-", "warm-start-")):
+    if not _CHECKPOINT.fullmatch(lineage.parent):
         return own
     parts = [_from_base(folder, lineage.parent), own]
     with appearing(whole) as partial:

@@ -115,6 +115,6 @@ def _check_server(settings: Settings) -> None:
         )
     if (server.adapters or server.weights) and not url:
         raise AgentRError("server.adapters and server.weights are for a server at --base-url.")
-    trains_here = settings.train.base and not getattr(settings.train, "command", None)
+    trains_here = settings.train.base and not settings.train.command
     if server.adapters and trains_here and not settings.train.lora_rank:
         raise AgentRError("server.adapters needs LoRA. Set train.lora_rank, to 16 for example.")
