@@ -14,7 +14,7 @@ from support import engines
 from support.doors import Doors
 from support.doors_run import settings as doors_settings
 from support.players import Scripted
-from support.ray_cluster import cluster
+from support.ray_cluster import cluster, start_as_a_user
 from support.servers import completion, refusal
 
 from agent_r import AgentRError, Progress, Run
@@ -259,6 +259,26 @@ class TestAddresses:
         address = f"127.0.0.1:{free_port()}"
         message = cli("collect", "--out", "run", "--ray-address", address, fails=True)
         assert f"Cannot join a Ray cluster at {address}" in message
+
+    def test_auto_and_the_client_with_two_workers_on_a_node(self, cli, serve, monkeypatch):
+        pytest.importorskip("grpc", reason="Ray's client needs grpcio")
+        monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+        two = '--resources={"agent_r_workers": 2}'
+        start_as_a_user("--num-cpus=2", "--object-store-memory=100000000", two)
+        both, arrivals = threading.Barrier(2, timeout=60), iter(range(10**6))
+
+        def answer(body):
+            if next(arrivals) < 2:
+                both.wait()
+            return completion(body)
+
+        model = ["--model=fake", f"--base-url={serve(answer).url}", "--set=concurrency=1"]
+        found = [
+            cli("collect", *model, "--tasks=train:4", f"--out={out}", "--json", "--ray-address", at)
+            for out, at in (("auto", "auto"), ("client", "ray://127.0.0.1:10001"))
+        ]
+        assert found[0] == found[1]
+        assert (found[0]["trees"], both.broken) == (4, False)
 
     def test_what_cannot_be_sent_is_explained(self, tmp_path):
         (model := Scripted()).lock = threading.Lock()

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from agent_r.core.processes import Process
+from agent_r.core.processes import Process, find_program
 
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
 _TESTS = Path(__file__).parents[1]
@@ -52,12 +52,23 @@ def run_isolated(*command, timeout=600):
             return asyncio.run(asyncio.wait_for(process.wait(), timeout)), process.last_lines(200)
 
 
-@contextmanager
-def cluster(*nodes):
-    """The first node is the head. Only for what `run_isolated` runs."""
+def _require_isolation():
     alone = [name for _, name in socket.if_nameindex()] == ["lo"]
     if not (alone and (Path.home() / _BOOTSTRAP).is_file()):
         raise RuntimeError("Ray may only be started under `run_isolated`.")
+
+
+def start_as_a_user(*options):
+    """`ray start --head`, which lasts until what `run_isolated` runs has ended."""
+    _require_isolation()
+    head = ["--head", "--node-ip-address=127.0.0.1", "--include-dashboard=false"]
+    subprocess.run([find_program("ray"), "start", *head, *options], check=True)
+
+
+@contextmanager
+def cluster(*nodes):
+    """The first node is the head."""
+    _require_isolation()
     from ray.cluster_utils import Cluster
 
     started = Cluster(enable_token_auth=False)

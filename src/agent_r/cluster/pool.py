@@ -37,7 +37,7 @@ class Pool:
         gpus_wanted: int | None,
     ) -> None:
         try:
-            self._opener = cloudpickle.dumps(opener)
+            self._opener = cloudpickle.dumps(opener)  # type: ignore[no-untyped-call]
         except (TypeError, pickle.PicklingError) as error:
             raise AgentRError(
                 f"Your environment or model cannot be sent to Ray's workers ({error}). "
@@ -141,13 +141,13 @@ class _Hired:
             if self.started and not self.loss:
                 patience = _SECONDS_IF_INTERRUPTED if self._interrupted else _SECONDS_TO_CLOSE
                 with suppress(RayError, TimeoutError):
-                    await asyncio.wait_for(self._actor.close.remote(), patience)
+                    await asyncio.wait_for(_get(self._actor.close.remote()), patience)
         finally:
             self._stop()
 
     async def _result_of(self, number: int, job: Callable[..., Any]) -> Any:
         sent = self._actor.perform.remote(number, pickle.dumps(job))
-        result = asyncio.ensure_future(sent)
+        result = _get(sent)
         try:
             await asyncio.wait([result, self._serving], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -163,15 +163,15 @@ class _Hired:
         try:
             try:
                 # Apart from `open`, since an environment may rightly take long to load.
-                await asyncio.wait_for(self._actor.__ray_ready__.remote(), _SECONDS_TO_START)
+                await asyncio.wait_for(_get(self._actor.__ray_ready__.remote()), _SECONDS_TO_START)
             except TimeoutError:
                 return self.lose(f"it found no free resources in {_SECONDS_TO_START} s")
-            unwrap(await self._actor.open.remote(opener))
+            unwrap(await _get(self._actor.open.remote(opener)))
             self.started = True
             self._opened.set()
             answers: dict[int, Any] = {}
             while True:
-                answers = await self._answer(await self._actor.exchange.remote(answers))
+                answers = await self._answer(await _get(self._actor.exchange.remote(answers)))
         except RayError as error:
             self.lose(_cause(error))
         finally:
@@ -200,6 +200,13 @@ class _Hired:
         self._serving.cancel()
         self._opened.set()
         ray.kill(self._actor)
+
+
+def _get(reference: Any) -> asyncio.Future[Any]:
+    """Shielded, because cancelling one of its futures breaks a `ray://` connection."""
+    future = asyncio.wrap_future(reference.future())
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return asyncio.shield(future)
 
 
 def _cause(error: RayError) -> str:
