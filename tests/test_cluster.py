@@ -35,5 +35,5 @@ def test_a_strangers_folder_cannot_choose_the_cluster(tmp_path, monkeypatch):
 
 def test_without_ray_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(AgentRError, match=r"agent-r\[ray\]"):
+    with pytest.raises(AgentRError, match=r"--ray-address needs.*ray"):
         Run(tmp_path, {"tasks": 40, "ray_address": "auto"}, model=Scripted()).collect()
