@@ -4,7 +4,7 @@ BIN := .venv/bin
 LLAMA := $(CURDIR)/.venv/llama
 export PATH := $(PATH):$(LLAMA)/bin
 
-.PHONY: install demo test lint bench llama-server
+.PHONY: install demo test test-slow lint bench study llama-server
 
 install: .venv/installed
 
@@ -16,8 +16,14 @@ install: .venv/installed
 demo: install
 	$(BIN)/agent-r run --preset demo --out runs/demo
 
+# One torch thread for each test process, or they slow one another down several times.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
 test: install
-	$(BIN)/python -m pytest
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,6 +32,9 @@ lint: install
 
 bench: install llama-server
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+study: install
+	$(BIN)/python -m studies.textcraft $(OPTIONS)
 
 # A peer for the benchmarks and a real server for the tests. Both go on without it.
 llama-server: install

@@ -78,10 +78,12 @@ def test_a_finished_run_repeats_nothing_and_can_be_extended(finished):
     }
 
 
-def test_kill_9_in_every_stage_changes_no_example(finished, tiny_model, tmp_path):
+@pytest.mark.parametrize("each", [1, pytest.param(8, marks=pytest.mark.slow)])
+def test_kill_9_in_every_stage_changes_no_example(each, finished, tiny_model, tmp_path):
     (graves := tmp_path / "graves").touch()
     command = [sys.executable, "-m", "support.doors_run", tmp_path / "run", tiny_model, graves]
-    statuses = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent))
+    statuses = json.loads(subprocess.check_output([*command, str(each)], cwd=Path(__file__).parent))
+    assert len(statuses) > 6.25 * each  # 50 for the long test
     assert statuses == [-9] * len(stages := graves.read_text().splitlines()) + [0]
     for stage in (
         "Warm start",

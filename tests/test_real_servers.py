@@ -8,6 +8,7 @@ from agent_r.core.tasks import Task
 from agent_r.runs.folder import RunFolder
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+pytestmark = pytest.mark.slow
 
 
 def search(folder, name, url, **changes):

@@ -183,9 +183,9 @@ def test_nothing_is_kept_from_an_environment_that_does_not_repeat_itself(tmp_pat
             return corridor
 
     player = Scripted(lambda messages, rng: "open red" if len(messages) == 2 else "open green")
-    run = Run(tmp_path, {"tasks": 0, "revise.critic": "value"}, envs=[Ticking()], model=player)
+    run = Run(tmp_path, {"tasks": 0, "revise.critic": "value"}, envs=[Doors()], model=player)
     assert run.collect().solved == 1
-    report = run.revise()
+    report = Run(tmp_path, envs=[Ticking()], model=player).revise()
     assert (report.examples, report.dropped) == (0, {"unrepeatable": 1})
     assert "repeats itself" in report.advice
 

@@ -154,5 +154,5 @@ def test_a_preset_revises_trees_that_were_grown_without_it(run, tmp_path):
     paper = Run(tmp_path / "paper")
     assert paper.settings.search == run.settings.search
     assert {example.verified for example in paper.examples()} == {False}
-    with pytest.raises(AgentRError, match=r"search\."):
+    with pytest.raises(AgentRError, match="for the trees stored here"):
         Run(run.path, {"preset": "paper"}, model=Scripted()).collect()

@@ -16,7 +16,8 @@ from support.sciworld_player import MISSING, Clumsy, java_under, options_in, sco
 
 from agent_r import AgentRError, Environment, Move, Outcome, Run
 from agent_r.core.errors import Outage
-from agent_r.core.simulator import closing, queueing, simulate
+from agent_r.core.simulator import closing, simulate
+from agent_r.core.time_limits import queueing
 from agent_r.envs.sciworld import SciWorld, SciWorldOptions
 from agent_r.envs.sciworld.nearest import nearest_actions
 from agent_r.envs.sciworld.rules import UNPARSED, Menus, SciWorldRules, is_refusal, outcome_of
@@ -156,7 +157,7 @@ def test_missing_java_is_one_message(cli, monkeypatch):
 def test_a_missing_extra_is_one_message(monkeypatch):
     monkeypatch.delitem(sys.modules, "agent_r.envs.sciworld.jvm", raising=False)
     monkeypatch.setitem(sys.modules, "scienceworld.constants", None)
-    with pytest.raises(AgentRError, match=r"agent-r\[sciworld\]"):
+    with pytest.raises(AgentRError, match="`sciworld` extra"):
         SciWorld().solve(0)
 
 

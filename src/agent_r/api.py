@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from agent_r.core.errors import AgentRError, Outage
+from agent_r.core.errors import AgentRError, Outage, enough_room
 from agent_r.core.examples import Example
 from agent_r.core.progress import Progress
 from agent_r.core.protocols import Environment, Model
@@ -34,7 +35,7 @@ from agent_r.runs.records import (
 from agent_r.runs.task_sets import record_tasks
 from agent_r.runs.timings import Timed
 from agent_r.settings import chosen_values, resolve
-from agent_r.stages import collection, evaluation, exporting, importing, revision, training
+from agent_r.stages import collection, evaluation, exporting, importing, revision, training, trial
 from agent_r.stages.warm_start import warm_start
 from agent_r.stages.workspace import Workspace
 
@@ -79,6 +80,16 @@ class Run:
         summary = self._write(run_loop)
         self.report()
         return summary
+
+    def dry_run(self) -> trial.Estimate:
+        """Try a few tasks elsewhere, and estimate the whole run. The folder is not touched."""
+        with TemporaryDirectory() as scratch:
+            return self._moved_to(Path(scratch))._write(trial.estimate)
+
+    def warm_start(self) -> Trained | None:
+        """Train on the demonstrations alone, as `loop` and `collect` do first. None without any."""
+        lineage = self._folder.lineage(name := self._write(warm_start))
+        return Trained(str(self._folder.checkpoint(name)), lineage) if lineage else None
 
     def collect(self) -> Collection:
         """Grow a tree for each task."""
@@ -132,7 +143,8 @@ class Run:
         """Write the examples of one iteration, or of all, for another trainer."""
         self._folder.require()
         exclude = self.settings.revise.exclude
-        return exporting.export(self._folder, format, Path(to), iteration, exclude)
+        with enough_room():
+            return exporting.export(self._folder, format, Path(to), iteration, exclude)
 
     def import_reference(self, path: AnyPath) -> Imported:
         """Bring in trees, rows and evaluation results that the reference implementation wrote."""
@@ -163,12 +175,17 @@ class Run:
         run.settings = resolve(self._folder.require().settings, self._chosen, settled)
         if out is None:
             return run
-        run._folder = RunFolder(Path(out))
-        run._named = set(Approvals(self.path, run.settings, self._named).granted())
+        run = run._moved_to(Path(out))
         if not (manifest := run._folder.manifest()):
             self._folder.branch(run._folder, run.settings, self._latest().number, inputs)
         elif run.path != self.path and (manifest.branched_from or {}).get("path") != str(self.path):
             raise AgentRError(f"{run.path} holds another run. Give --out a new or empty folder.")
+        return run
+
+    def _moved_to(self, folder: Path) -> "Run":
+        run = copy(self)
+        run._folder = RunFolder(folder)
+        run._named = set(Approvals(self.path, self.settings, self._named).granted())
         return run
 
     def _write(self, work: Callable[[Workspace], Awaitable[T]]) -> T:
@@ -188,7 +205,7 @@ class Run:
                 await workspace.unload()
                 progress.save()
 
-        with self._folder.writing(self.settings):
+        with enough_room(), self._folder.writing(self.settings):
             approvals.remember()
             return _block_on(guarded())
 
@@ -203,4 +220,8 @@ def _block_on(coroutine: Coroutine[Any, Any, T]) -> T:
             return thread.submit(asyncio.run, coroutine).result()
     # `asyncio.run` would hold Ctrl-C back until the next `await`, and training has none.
     with asyncio.Runner() as runner:
-        return runner.get_loop().run_until_complete(coroutine)
+        try:
+            return runner.get_loop().run_until_complete(coroutine)
+        except KeyboardInterrupt:  # which every task that it passes through would report again
+            runner.get_loop().set_exception_handler(lambda *_: None)
+            raise

@@ -10,6 +10,7 @@ from agent_r.runs.task_sets import record_tasks
 from agent_r.stages.collection import collect, tasks_to_search
 from agent_r.stages.evaluation import evaluate
 from agent_r.stages.promotion import decide, validation_tasks
+from agent_r.stages.pruning import prune_checkpoints
 from agent_r.stages.revision import revise
 from agent_r.stages.training import general_chats, new_examples, train, trainable
 from agent_r.stages.warm_start import warm_start
@@ -76,5 +77,6 @@ async def iterate(workspace: Workspace, place: IterationFolder) -> Iteration:
     iteration = replace(iteration, checkpoint=candidate, validation=validation, promoted=promoted)
     iteration = replace(iteration, reason=reason, seconds=round(time.monotonic() - began, 1))
     place.record(iteration)
+    prune_checkpoints(workspace.folder, workspace.settings.train.keep_checkpoints)
     workspace.progress.note(f"{title}: {'promoted' if promoted else 'not promoted'}; {reason}.")
     return iteration

@@ -60,7 +60,7 @@ class Settings(Section):
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Every random draw derives from it."""
     concurrency: PositiveInt = 64
-    """Tasks under way at once."""
+    """Tasks under way at once; with Ray, on each worker."""
     ray_address: str | None = None
     """A Ray cluster to search, revise and evaluate on."""
     model: ModelSettings = ModelSettings()

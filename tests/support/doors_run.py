@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from random import Random
 
 from agent_r import Progress, Run
 from support.doors import Doors
@@ -26,22 +27,32 @@ def settings(model):
 
 
 class Assassin(Progress):
-    """Strikes part of the way through the first stage that no earlier victim died in."""
+    """Strikes at a random moment of the first stage that has not yet had its share of victims."""
 
-    def __init__(self, graves):
-        self.graves = graves
+    def __init__(self, graves, kills_a_stage):
+        self.graves, self.kills_a_stage = graves, kills_a_stage
+        self.dead = graves.read_text().splitlines()
+        self.rng = Random(len(self.dead))
 
     def begin(self, stage, total):
-        self.stage, self.left = stage, total / 3
+        self.stage, self.left = stage, total * self.rng.uniform(0, 0.4)
+        self.advance(0)
 
     def advance(self, amount):
         self.left -= amount
-        if self.left <= 0 and self.stage not in self.graves.read_text().splitlines():
-            self.graves.write_text(f"{self.graves.read_text()}{self.stage}\n")
+        if self.left <= 0 and self.dead.count(self.stage) < self.kills_a_stage:
+            self.graves.write_text("".join(f"{stage}\n" for stage in [*self.dead, self.stage]))
+            self.kills_a_stage, self.calls = 0, self.rng.randrange(1, 1500)
+            sys.setprofile(self.count_down)
+
+    def count_down(self, *event):
+        """Counting calls, not time, makes the moment the same in every run."""
+        self.calls -= 1
+        if not self.calls:
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def run_until_it_survives(folder, model, graves):
+def run_until_it_survives(folder, model, graves, kills_a_stage):
     """Forks, so that torch is imported once, and prints the exit status of each attempt."""
     import agent_r.models.local
     import agent_r.train.trainer  # noqa: F401
@@ -49,7 +60,8 @@ def run_until_it_survives(folder, model, graves):
     statuses = []
     while not statuses or statuses[-1] == -signal.SIGKILL:
         if not (child := os.fork()):
-            Run(folder, settings(model), envs=[Doors()], progress=Assassin(Path(graves))).loop()
+            assassin = Assassin(Path(graves), int(kills_a_stage))
+            Run(folder, settings(model), envs=[Doors()], progress=assassin).loop()
             os._exit(0)
         statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     print(json.dumps(statuses))

@@ -59,12 +59,17 @@ def run(
     seed: o.Seed = None,
     preset: o.Preset = None,
     assignments: o.Assignments = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Try a few tasks, and estimate the whole run's cost.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Search, revise, train, evaluate, promote, and repeat."""
     from agent_r.cli.results import show_summary
 
     with _open(out, o.given(locals()), config) as folder:
+        if dry_run:
+            return _show(folder.dry_run(), as_json)
         summary = folder.loop()
     if as_json:
         _show(summary, as_json)

@@ -47,6 +47,9 @@ def show_summary(summary: Summary, examples: Iterable[Example]) -> None:
         "Errors",
     ]
     print_text([heads, _score_row(start, summary.start), _score_row("final", summary.final)])
+    if len(summary.start.by_env) > 1:
+        print()
+        print_text([["Environment", "start", "final"], *_environment_rows(summary)])
     if gain := summary.gain:
         low, high = gain.interval
         print(
@@ -133,6 +136,17 @@ def _score_row(name: str, score: Score) -> list[str]:
     recovery = "-" if score.recovery_rate is None else f"{score.recovery_rate:.0%}"
     figures = [f"{score.score:.1f}", f"{low:.1f} to {high:.1f}", f"{score.loop_rate:.0%}", recovery]
     return [name, *figures, str(score.errors)]
+
+
+def _environment_rows(summary: Summary) -> Iterable[list[str]]:
+    def cell(score: Score, env: str) -> str:
+        if env not in score.by_env:
+            return "-"
+        low, high = score.interval_by_env[env]
+        return f"{score.by_env[env]:.1f} ({low:.1f} to {high:.1f})"
+
+    for env in summary.start.by_env:
+        yield [env, cell(summary.start, env), cell(summary.final, env)]
 
 
 def _value(value: object) -> str:

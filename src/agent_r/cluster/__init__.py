@@ -26,4 +26,4 @@ def import_ray() -> None:
     try:
         import ray  # noqa: F401
     except ImportError:
-        raise AgentRError("--ray-address needs Ray: pip install 'agent-r[ray]'") from None
+        raise AgentRError("--ray-address needs agent-r's `ray` extra. Install it.") from None

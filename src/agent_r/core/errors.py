@@ -1,5 +1,12 @@
 """What can go wrong, sorted by who has to act."""
 
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+
 
 class AgentRError(Exception):
     """Stops the command. The message names the cause and the cure."""
@@ -19,3 +26,18 @@ class Outage(Exception):
 
 class ContextOverflow(Exception):
     """A prompt is longer than the model can read."""
+
+
+@contextmanager
+def enough_room() -> Iterator[None]:
+    """Goes by the message, since the libraries that save weights raise errors of their own."""
+    try:
+        yield
+    except (AgentRError, Outage):
+        raise
+    except Exception as error:
+        if cause := next((cause for cause in _NO_ROOM if cause in str(error)), None):
+            raise AgentRError(
+                f"{cause}. Finished work is stored. Make room, and run the command again."
+            ) from error
+        raise

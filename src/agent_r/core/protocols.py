@@ -46,7 +46,7 @@ class Environment(Protocol):
     hides_nothing: bool = False
     """No action reveals anything, so a step that a win can do without is truly needless."""
     timeout: float | None = 600
-    """Seconds after which an awaited call is an outage. Time spent in `queueing()` is free."""
+    """Seconds after which a call is an outage. Time spent in `queueing()` is free."""
 
     def tasks(self, split: Split | None = None) -> Sequence[int]:
         """The ids in a split, or every id. Splits do not overlap."""

@@ -1,19 +1,16 @@
 """Reaching any state of one task in as few environment steps as possible."""
 
-import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.protocols import Environment, Episode, Forkable, Suggesting
 from agent_r.core.reflection import STOCK_ACTION, STOCK_ANSWER, is_stock_wait
+from agent_r.core.time_limits import Overdue, call_within
 from agent_r.core.turns import Move, Opening, Outcome, Turn
-
-_time_limit: ContextVar[asyncio.Timeout] = ContextVar("time_limit")
 
 
 @dataclass(eq=False, slots=True)
@@ -167,37 +164,14 @@ class Simulator:
             await self._call(close)
 
     async def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
-        limit = None
         try:
-            if not inspect.isawaitable(result := method(*arguments)):
-                return result
-            async with asyncio.timeout(self.env.timeout) as limit:
-                token = _time_limit.set(limit)
-                try:
-                    return await result
-                finally:
-                    _time_limit.reset(token)
+            return await call_within(self.env.timeout, method, *arguments)
         except (AgentRError, Outage):
             raise
+        except Overdue:
+            raise Outage(f"{self.env.name} gave no answer in {self.env.timeout:g} s") from None
         except Exception as error:
-            if limit and limit.expired():
-                raise Outage(f"{self.env.name} gave no answer in {self.env.timeout:g} s") from None
             raise Outage(f"{self.env.name} failed: {error!r}") from error
-
-
-@contextmanager
-def queueing() -> Iterator[None]:
-    """Stops the clock of `Environment.timeout`, while a call waits for its turn at a pool."""
-    limit, now = _time_limit.get(None), asyncio.get_running_loop().time
-    if limit is None or (deadline := limit.when()) is None or limit.expired():
-        yield
-        return
-    left = deadline - now()
-    limit.reschedule(None)
-    try:
-        yield
-    finally:
-        limit.reschedule(now() + left)
 
 
 @asynccontextmanager

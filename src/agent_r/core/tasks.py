@@ -53,7 +53,7 @@ def _parts(selection: str) -> list[tuple[str, str]]:
     """Each item of the selection, after the place to name if it is wrong."""
     if not selection.startswith("@"):
         lines = [("", selection)]
-    elif (path := Path(selection[1:])).suffix in (".json", ".jsonl"):
+    elif (path := Path(selection[1:])).suffix.lower() in (".json", ".jsonl"):
         lines = [(f"{place}: ", str(row)) for place, row in read_rows(path)]
     else:
         numbered = enumerate(read_text(path).split("\n"), 1)

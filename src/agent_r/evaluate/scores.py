@@ -59,7 +59,7 @@ class Comparison:
 def score(episodes: Sequence[PlayedEpisode], errors: int) -> Score:
     rewards = _by_env(episodes, lambda episode: episode.reward)
     intervals = {
-        env: _wilson(each) if set(each) <= {0, 1} else _bootstrap(each)
+        env: _wilson(each) if set(each) <= {0, 1} else bootstrap(each)
         for env, each in rewards.items()
     }
     after_sound_step = [
@@ -101,7 +101,7 @@ def compare(
         before=100 * _mean_of_means(_by_env(paired, lambda e: earlier[e.env, e.task])),
         after=100 * _mean_of_means(_by_env(paired, lambda e: e.reward)),
         difference=round(100 * _mean_of_means(gains), 9),  # so that a tie is not lost to rounding
-        interval=_interval_of_mean(gains, {env: _bootstrap(each) for env, each in gains.items()}),
+        interval=_interval_of_mean(gains, {env: bootstrap(each) for env, each in gains.items()}),
         by_env={env: 100 * fmean(each) for env, each in gains.items()},
         unpaired_envs=tuple(sorted({episode.env for episode in (*before, *after)} - set(gains))),
     )
@@ -149,7 +149,7 @@ def _wilson(wins: Sequence[float]) -> tuple[float, float]:
     )
 
 
-def _bootstrap(values: Sequence[float]) -> tuple[float, float]:
+def bootstrap(values: Sequence[float]) -> tuple[float, float]:
     import numpy as np  # late, since few commands need it
 
     levels, counts = np.unique(values, return_counts=True)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -10,9 +9,8 @@ from jinja2 import TemplateError
 
 from agent_r.core.errors import AgentRError, ModelUnavailable
 from agent_r.core.turns import Message
+from agent_r.models.settings import FIXED_DATE, TEMPLATE_DEFAULTS
 
-# Some templates print today's date, which would change every prompt overnight.
-_FIXED_DATE = date(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _MARK = "zqxj"
 
@@ -25,10 +23,9 @@ class ChatFormat:
             )
         self.tokenizer = tokenizer
         self._arguments = {
-            "enable_thinking": False,
-            "date_string": _FIXED_DATE.strftime("%d %b %Y"),
+            **TEMPLATE_DEFAULTS,
             "chat_template": _TODAY.sub(
-                lambda call: repr(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
+                lambda call: repr(FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
             ),
             **(template_args or {}),
         }

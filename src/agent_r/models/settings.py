@@ -39,7 +39,7 @@ class ModelSettings(Section):
     """Added to every request, for a server's own parameters."""
     timeout: PositiveFloat = 600
     """Seconds to wait for one answer."""
-    retries: NonNegativeInt = 6
+    retries: NonNegativeInt = 8
     """How often a failed request is sent again."""
 
     @property

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from transformers.utils.hub import cached_file
 
 from agent_r.core.errors import AgentRError
@@ -45,7 +46,7 @@ def load_network(name: str, device: torch.device, dtype: torch.dtype) -> Any:
         return transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, device_map=device, trust_remote_code=False
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise cannot_load(name, error) from None
 
 

@@ -83,6 +83,10 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def damaged(place: str) -> AgentRError:
+    return AgentRError(f"{place} is damaged. Remove the file to have it made again.")
+
+
 def _line(value: object) -> bytes:
     return _adapter(type(value)).dump_json(value, exclude_defaults=True) + b"\n"
 
@@ -91,7 +95,7 @@ def _parse(data: bytes, record: type[T], place: str) -> T:
     try:
         return _adapter(record).validate_json(data)  # type: ignore[no-any-return]
     except ValidationError:
-        raise AgentRError(f"{place} is damaged. Remove the file to have it made again.") from None
+        raise damaged(place) from None
 
 
 def _remove(path: Path) -> None:

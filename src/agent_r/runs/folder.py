@@ -15,7 +15,7 @@ from agent_r.runs.files import appearing, read_record, write_record
 from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.manifest import FORMAT, Manifest, library_versions, refuse_changes
 from agent_r.runs.records import BASE, Lineage
-from agent_r.settings import Settings, flatten
+from agent_r.settings import Settings, resolve
 
 _WORK = {
     "trees": "iterations/*/trees/*/*.jsonl",
@@ -41,9 +41,13 @@ class RunFolder:
         self._manifest = self.path / "run.json"
 
     def manifest(self) -> Manifest | None:
-        if (found := read_record(self._manifest, _Versioned)) and found.format != FORMAT:
-            raise AgentRError(f"{self.path} has format {found.format}. Upgrade agent-r to read it.")
-        return read_record(self._manifest, Manifest)
+        try:
+            found = read_record(self._manifest, _Versioned)
+            if not found or found.format == FORMAT:
+                return read_record(self._manifest, Manifest)
+        except AgentRError:  # nothing else says what the stored work was made with
+            raise AgentRError(f"{self._manifest} is damaged. Mend or restore it.") from None
+        raise AgentRError(f"{self.path} has format {found.format}. Upgrade agent-r to read it.")
 
     def require(self) -> Manifest:
         if not (manifest := self.manifest()):
@@ -64,7 +68,9 @@ class RunFolder:
             ) from None
         with lock:
             manifest = self.manifest() or Manifest(FORMAT, {})
-            refuse_changes(dict(flatten(manifest.settings)), settings.flat(), self.stored_work())
+            refuse_changes(
+                resolve(manifest.settings, {}).flat(), settings.flat(), self.stored_work()
+            )
             manifest.settings = stored_form(settings)
             manifest.versions = manifest.versions or library_versions()
             write_record(self._manifest, manifest)
@@ -124,7 +130,7 @@ class RunFolder:
     def branch(self, target: "RunFolder", settings: Settings, number: int, inputs: str) -> None:
         """Start `target` with earlier iterations, and this one's trees or its examples too."""
         manifest, kept = self.require(), ["trees"] + ["examples"] * (inputs == "examples")
-        refuse_changes(dict(flatten(manifest.settings)), settings.flat(), kept)
+        refuse_changes(resolve(manifest.settings, {}).flat(), settings.flat(), kept)
         if any(target.path.glob("*")):
             raise AgentRError(f"{target.path} holds other files. Give --out a new or empty folder.")
         earlier = [self.iteration(before) for before in range(number)]  # 0 is the warm start

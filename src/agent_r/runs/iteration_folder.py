@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_r.core.errors import AgentRError
 from agent_r.core.examples import Example, Preference
 from agent_r.core.tasks import Task
 from agent_r.core.tree import Completed, Event, Expanded, Planted, RolledOut, Tree
 from agent_r.revise.reviser import Revised, Tally
 from agent_r.runs.files import (
     append_lines,
+    damaged,
     read_last_line,
     read_lines,
     read_record,
@@ -32,6 +32,8 @@ class _TreeLine:
 @dataclass(frozen=True)
 class _RevisedLine:
     tally: Tally | None = None
+    following: int = 0
+    """Beside the tally: how many lines follow, so that a file cut short is noticed."""
     example: Example | None = None
     preference: Preference | None = None
 
@@ -79,7 +81,7 @@ class IterationFolder:
         try:
             return Tree(events[0], events[1:]) if events else None  # type: ignore[arg-type]
         except (AttributeError, IndexError):
-            raise AgentRError(f"{path} is damaged. Remove it to have it made again.") from None
+            raise damaged(str(path)) from None
 
     def totals(self, task: Task) -> Completed | None:
         """None until the task's tree is complete."""
@@ -94,17 +96,15 @@ class IterationFolder:
         (write_lines if anew else append_lines)(self._file("trees", task), lines)
 
     def store(self, task: Task, revised: Revised, kind: str = "examples") -> None:
-        lines = [_RevisedLine(tally=revised.tally)]
-        lines += [_RevisedLine(example=example) for example in revised.examples]
+        lines = [_RevisedLine(example=example) for example in revised.examples]
         lines += [_RevisedLine(preference=preference) for preference in revised.preferences]
-        write_lines(self._file(kind, task), lines)
+        write_lines(self._file(kind, task), [_RevisedLine(revised.tally, len(lines)), *lines])
 
     def tally(self, task: Task, kind: str = "examples") -> Tally | None:
         return next((line.tally for line in read_lines(self._file(kind, task), _RevisedLine)), None)
 
     def examples_of(self, task: Task, kind: str = "examples") -> Iterator[Example]:
-        lines = read_lines(self._file(kind, task), _RevisedLine)
-        return (line.example for line in lines if line.example)
+        return (line.example for line in self._revised(kind, task) if line.example)
 
     def examples(self) -> Iterator[Example]:
         for kind in ("examples", "imported"):
@@ -113,8 +113,14 @@ class IterationFolder:
 
     def preferences(self) -> Iterator[Preference]:
         for task in self.tasks("examples"):
-            lines = read_lines(self._file("examples", task), _RevisedLine)
+            lines = self._revised("examples", task)
             yield from (line.preference for line in lines if line.preference)
+
+    def _revised(self, kind: str, task: Task) -> list[_RevisedLine]:
+        lines = list(read_lines(path := self._file(kind, task), _RevisedLine))
+        if path.exists() and (not lines or len(lines) <= lines[0].following):
+            raise damaged(str(path))
+        return lines
 
     def _file(self, kind: str, task: Task) -> Path:
         return self.path / kind / task.env / f"{task.id}.jsonl"

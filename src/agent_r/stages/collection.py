@@ -1,6 +1,6 @@
 """Search: tasks to trees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -39,11 +39,13 @@ def tasks_to_search(workspace: Workspace) -> dict[Task, list[Move]]:
     return tasks
 
 
-async def collect(workspace: Workspace, iteration: IterationFolder) -> Collection:
+async def collect(
+    workspace: Workspace, iteration: IterationFolder, only: Sequence[Task] = ()
+) -> Collection:
     settings, prefixes = workspace.settings.search, tasks_to_search(workspace)
     if settings.prefixes:
         workspace.pin_file("search.prefixes", Path(settings.prefixes))
-    todo = [task for task in prefixes if not iteration.totals(task)]
+    todo = [task for task in only or prefixes if not iteration.totals(task)]
     checkpoint = workspace.folder.model_of(iteration)
     if todo:
         await workspace.load(checkpoint)

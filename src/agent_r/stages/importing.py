@@ -13,7 +13,7 @@ from agent_r.core.seeds import seeded
 from agent_r.core.simulator import Simulator
 from agent_r.core.tasks import Task
 from agent_r.core.tree import Event, Expanded, Planted, RolledOut, Tree
-from agent_r.core.turns import Ending, Outcome, Turn, ending_of, same_text
+from agent_r.core.turns import Ending, Outcome, Turn, ending_of
 from agent_r.evaluate.episodes import PlayedEpisode
 from agent_r.revise.pairs import ROUNDING
 from agent_r.revise.reviser import Revised, Tally
@@ -98,7 +98,7 @@ class _Importer:
         while waiting:
             at, source = waiting.popleft()
             turns = tree.nodes[at].turns
-            if turns and not same_text(turns[-1].outcome.observation, source.obs):
+            if turns and not self._env.same(turns[-1].outcome.observation, source.obs):
                 self.dropped["branch_observation_changed"] += 1
             elif source.children and not (turns and turns[-1].outcome.done):
                 moves = [self._env.read(child.llm_response) for child in source.children]
@@ -120,7 +120,8 @@ class _Importer:
             raise _Skipped("turns that did not fit the context are missing from it")
         recorded = [turn for turn in self._recorded(item) if not _is_reflection_turn(turn)]
         turns = await simulator.replay([self._env.read(turn.reply) for turn in recorded])
-        if len(turns) != len(recorded) or not all(map(_same_observation, turns, recorded)):
+        now, before = ([turn.outcome.observation for turn in each] for each in (turns, recorded))
+        if len(now) != len(before) or not all(map(self._env.same, now, before)):
             raise _Skipped("its replay gives other observations")
         ending = ending_of(turns, 0) or Ending.STEP_LIMIT
         append_lines(path, [PlayedEpisode(*task, simulator.opening, turns, ending, Usage())])
@@ -184,7 +185,3 @@ async def _no_actor(_: Simulator) -> None:
 def _is_reflection_turn(turn: Turn) -> bool:
     stock = (reflection.STOCK_ACTION, reflection.STOCK_ANSWER)
     return (turn.action, turn.outcome.observation) == stock
-
-
-def _same_observation(first: Turn, second: Turn) -> bool:
-    return same_text(first.outcome.observation, second.outcome.observation)

@@ -10,8 +10,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from agent_r.core.errors import AgentRError
 from agent_r.core.processes import find_program
 from agent_r.core.turns import Move, Outcome
+from agent_r.envs.prompt_options import PromptOptions
 from agent_r.envs.sciworld.game import Game
-from agent_r.envs.sciworld.rules import SciWorldRules, SciWorldRulesOptions
+from agent_r.envs.sciworld.rules import SciWorldRules
 from agent_r.envs.sciworld.thoughts import thought_for
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ T = TypeVar("T")
 _MOST_JVMS_BY_DEFAULT = 4
 
 
-class SciWorldOptions(SciWorldRulesOptions):
+class SciWorldOptions(PromptOptions):
     max_moves: PositiveInt = 100
     """The game's own limit, past which an episode ends. `wait` costs 11 moves."""
     jvms: PositiveInt | None = None
@@ -102,7 +103,7 @@ def _open_pool(options: SciWorldOptions) -> "Pool":
         from agent_r.envs.sciworld.jvm import Jvm
         from agent_r.envs.sciworld.pool import Pool
     except ImportError:
-        raise AgentRError("ScienceWorld needs an extra: pip install 'agent-r[sciworld]'") from None
+        raise AgentRError("ScienceWorld needs agent-r's `sciworld` extra. Install it.") from None
     try:
         find_program("java")
     except AgentRError:

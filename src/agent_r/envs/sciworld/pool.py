@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
-from agent_r.core.simulator import queueing
+from agent_r.core.time_limits import queueing
 from agent_r.envs.sciworld.jvm import Jvm, World
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from agent_r.core.grammar import read_move
 from agent_r.core.protocols import Environment, Split
-from agent_r.core.section import Section
 from agent_r.core.turns import Move, Outcome, same_text
+from agent_r.envs.prompt_options import PromptOptions
 from agent_r.envs.sciworld.splits import SPLITS, TASKS
 
 INSTRUCTIONS = """\
@@ -39,21 +39,14 @@ _INNERMOST_BRACKETS = re.compile(r"\(([^()]*)\)")
 _BETWEEN_ITEMS = re.compile(r"[,.:](?!\w)|\bcontaining\b")
 
 
-class SciWorldRulesOptions(Section):
-    instructions: str = INSTRUCTIONS
-    """The system message."""
-    examples: list[str] = []
-    """Worked examples, shown after the instructions."""
-
-
 class SciWorldRules(Environment):
     """Everything but `start`."""
 
     name = "sciworld"
 
-    def __init__(self, options: SciWorldRulesOptions | None = None) -> None:
-        options = options or SciWorldRulesOptions()
-        self.instructions = "\n\nExample:\n".join([options.instructions, *options.examples])
+    def __init__(self, options: PromptOptions | None = None) -> None:
+        options = options or PromptOptions()
+        self.instructions = options.system_message(INSTRUCTIONS)
 
     def tasks(self, split: Split | None = None) -> Sequence[int]:
         return range(len(TASKS)) if split is None else SPLITS[split]

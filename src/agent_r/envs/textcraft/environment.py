@@ -8,16 +8,17 @@ from pydantic import PositiveInt
 from agent_r.core.protocols import Split
 from agent_r.core.seeds import digest
 from agent_r.core.turns import Move
+from agent_r.envs.prompt_options import PromptOptions
 from agent_r.envs.textcraft import solver
 from agent_r.envs.textcraft.game import Game
 from agent_r.envs.textcraft.recipes import load_book
-from agent_r.envs.textcraft.rules import TextCraftRules, TextCraftRulesOptions
+from agent_r.envs.textcraft.rules import TextCraftRules
 from agent_r.envs.textcraft.splits import SPLITS
 
 _DISTRACTORS = 10
 
 
-class TextCraftOptions(TextCraftRulesOptions):
+class TextCraftOptions(PromptOptions):
     recipes: str | None = None
     """A folder of Minecraft recipe files, in place of the `textcraft` package's."""
     max_depth: PositiveInt | None = None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from agent_r.core.grammar import read_move
 from agent_r.core.protocols import Environment, Split
-from agent_r.core.section import Section
 from agent_r.core.turns import Move
+from agent_r.envs.prompt_options import PromptOptions
 from agent_r.envs.textcraft.splits import SPLITS
 
 INSTRUCTIONS = """\
@@ -20,14 +20,7 @@ Thought: <your reasoning, briefly>
 Action: <one action>"""
 
 _GOALS = 544
-_NOT_IN_COMMANDS = re.compile(r"minecraft:|[^A-Za-z0-9, _\t]")
-
-
-class TextCraftRulesOptions(Section):
-    instructions: str = INSTRUCTIONS
-    """The system message."""
-    examples: list[str] = []
-    """Worked examples, shown after the instructions."""
+_NOT_IN_COMMANDS = re.compile(r"minecraft:|[^A-Za-z0-9,_\s]")
 
 
 class TextCraftRules(Environment):
@@ -36,9 +29,9 @@ class TextCraftRules(Environment):
     name = "textcraft"
     hides_nothing = True
 
-    def __init__(self, options: TextCraftRulesOptions | None = None) -> None:
-        options = options or TextCraftRulesOptions()
-        self.instructions = "\n\nExample:\n".join([options.instructions, *options.examples])
+    def __init__(self, options: PromptOptions | None = None) -> None:
+        options = options or PromptOptions()
+        self.instructions = options.system_message(INSTRUCTIONS)
 
     def tasks(self, split: Split | None = None) -> Sequence[int]:
         return range(_GOALS) if split is None else SPLITS[split]

@@ -4,15 +4,16 @@ from functools import cache, partial
 from typing import Literal
 
 from agent_r.core.errors import AgentRError
+from agent_r.envs.prompt_options import PromptOptions
 from agent_r.envs.webshop.catalogue import read_products
 from agent_r.envs.webshop.data import find_data
 from agent_r.envs.webshop.goals import make_goals
 from agent_r.envs.webshop.nouns import tagged_nouns
-from agent_r.envs.webshop.rules import WebShopRules, WebShopRulesOptions
+from agent_r.envs.webshop.rules import WebShopRules
 from agent_r.envs.webshop.visit import Visit
 
 
-class WebShopOptions(WebShopRulesOptions):
+class WebShopOptions(PromptOptions):
     data: str | None = None
     """The folder of the data files. By default AGENT_R_WEBSHOP_DATA, or what `fetch` brought."""
     tagger: Literal["en_core_web_lg", "en_core_web_sm"] | None = None

@@ -8,8 +8,8 @@ from importlib.resources import files
 
 from agent_r.core.grammar import read_move
 from agent_r.core.protocols import Environment, Split
-from agent_r.core.section import Section
 from agent_r.core.turns import Move, Outcome
+from agent_r.envs.prompt_options import PromptOptions
 
 INSTRUCTIONS = """\
 You are shopping on a website. Buy the product that best meets the instruction, one action a turn. \
@@ -28,22 +28,15 @@ THANKS = "Thank you for shopping with us!"
 _COMMAND = re.compile(r"\b(?:search|click)\[.+\]")
 
 
-class WebShopRulesOptions(Section):
-    instructions: str = INSTRUCTIONS
-    """The system message."""
-    examples: list[str] = []
-    """Worked examples, shown after the instructions."""
-
-
 class WebShopRules(Environment):
     """Everything but `start`."""
 
     name = "webshop"
     goal_count = 6910
 
-    def __init__(self, options: WebShopRulesOptions | None = None) -> None:
-        options = options or WebShopRulesOptions()
-        self.instructions = "\n\nExample:\n".join([options.instructions, *options.examples])
+    def __init__(self, options: PromptOptions | None = None) -> None:
+        options = options or PromptOptions()
+        self.instructions = options.system_message(INSTRUCTIONS)
 
     def tasks(self, split: Split | None = None) -> Sequence[int]:
         known = range(self.goal_count)

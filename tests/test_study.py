@@ -1,0 +1,36 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from agent_r import Progress
+
+PROJECT = Path(__file__).parents[1]
+
+
+@pytest.mark.slow
+def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(PROJECT)
+    from studies.textcraft.__main__ import carry_on
+    from studies.textcraft.records import Records
+
+    plan = tomllib.loads((PROJECT / "studies/textcraft/study.toml").read_text())
+    plan["iterations"] = 1
+    plan["shared"] |= {
+        "tasks": "31-34,117",
+        "model": {"name": tiny_model, "cache_gb": 0.2},
+        "warm_start": {"demonstrations": "solver", "tasks": "117", "epochs": 60},
+        "search": {"depth": 4, "expansions": 6},
+        "train": {"learning_rate": 1e-2, "epochs": 1},
+        "promote": {"tasks": "36"},
+        "eval": {"tasks": "0,140", "max_steps": 3},
+    }
+    records = Records(tmp_path)
+    carry_on(plan, tmp_path / "runs", records, Progress())
+    rows = (tmp_path / "results.csv").read_text().splitlines()
+    assert rows[0] == "arm,seed,iteration,task,reward"
+    assert len(rows) == len(set(rows)) == 1 + 2 * (1 + 3 * 2 + 1 + 3)
+    assert "| more-demos | 1 | 1 |" in records.table()
+
+    carry_on(plan, tmp_path / "elsewhere", records, Progress())
+    assert not (tmp_path / "elsewhere").exists()
