@@ -34,10 +34,8 @@ def test_collect_revise_export_and_eval_never_import_torch(serve, cli, tmp_path)
     assert "interval" in cli("eval", "--out", "scores")
 
 
-@pytest.mark.parametrize(
-    "victim",
-    ["collect", *(pytest.param(name, marks=pytest.mark.slow) for name in ("revise", "eval"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["collect", "revise", "eval"])
 def test_kill_9_repeats_only_the_requests_in_flight(victim, serve, cli, tmp_path):
     def commands(folder, server):
         shared = ["--out", folder, "--model", "fake", "--base-url", server.url, "--json"]

@@ -12,7 +12,7 @@ from agent_r.core.turns import Message
 from agent_r.models.chat_format import ChatFormat
 from agent_r.models.engine.plain import PlainEngine
 from agent_r.models.engine.prefix_cache import PrefixCache
-from agent_r.models.engine.sampling import choose_tokens, uniform_draws
+from agent_r.models.engine.sampling import Sampling, choose_tokens, uniform_draws
 from agent_r.models.engine.shared import SharedEngine
 from agent_r.models.local import LocalModel
 from agent_r.models.settings import ModelSettings
@@ -132,7 +132,7 @@ def test_a_cancelled_request_leaves_the_others_alone():
 
 def test_tokens_are_drawn_in_proportion():
     logits = torch.tensor([[0.5, 0.0, 0.2, 0.3]]).log()
-    (tokens,) = choose_tokens(logits, [1.0], uniform_draws(0, 1, 5000))
+    (tokens,) = choose_tokens(logits, [Sampling(1.0)], uniform_draws(0, 1, 5000))
     assert [tokens.count(token) / 5000 for token in range(4)] == pytest.approx(
         [0.5, 0, 0.2, 0.3], abs=0.02
     )
@@ -152,3 +152,9 @@ def test_the_cache_returns_what_was_stored_and_keeps_its_capacity(sequences, cap
         cache.store(tokens, state(tokens), list(range(len(tokens))))
         assert cache.known(tokens) == len(tokens)
         assert cache.size <= capacity
+
+
+def test_min_p_cuts_only_the_tail_and_only_for_its_own_row():
+    logits = torch.tensor([[0.6, 0.39, 0.01]] * 2).log()
+    cut, whole = choose_tokens(logits, [Sampling(1, 0.02), Sampling(1)], uniform_draws(0, 2, 2000))
+    assert (set(cut), set(whole)) == ({0, 1}, {0, 1, 2})

@@ -150,3 +150,15 @@ def test_a_warm_start_from_a_file_replays_it(tiny_model, tmp_path):
     assert Run(tmp_path / "run", given, envs=[Doors()]).collect().solved == 1
     (shown,) = RunFolder(tmp_path / "run").iteration(0).examples_of(Task("doors", 0))
     assert [turn.loss for turn in shown.turns] == [True, False, True]
+
+
+def test_long_demonstrations_can_be_left_out(tiny_model, tmp_path):
+    shown = {"demonstrations": "solver", "tasks": "117,246", "epochs": 1}
+    with pytest.raises(AgentRError, match="leaves no demonstration"):
+        Run(
+            tmp_path, {"model.name": tiny_model, "warm_start": shown | {"max_steps": 1}}
+        ).warm_start()
+    with pytest.raises(AgentRError, match="task 246 is a validation task"):
+        Run(tmp_path, {"warm_start.max_steps": 12}).warm_start()
+    trained = Run(tmp_path, {"warm_start.max_steps": 2}).warm_start()
+    assert trained.lineage.data == {"demonstration": 1}

@@ -157,3 +157,12 @@ def test_an_observation_beyond_the_context_ends_the_episode():
 def test_an_action_may_span_lines():
     reply = "Thought: query\nAction:\n```sql\nSELECT *\nFROM a_table\n```\nObservation: made up"
     assert read_move(reply) == ("query", "SELECT *\nFROM a_table")
+
+
+def test_an_action_keeps_its_most_usual_thought():
+    thoughts = iter(["A slip.", "The sign says red.", "The sign says red.", "No."])
+    model = Scripted(lambda messages, rng: f"Thought: {next(thoughts)}\nAction: open red")
+    tree, _ = search(Doors(), 0, model, SearchSettings(expansions=1))
+    assert [turn.reply for turn in tree.nodes[-1].turns] == [
+        "Thought: The sign says red.\nAction: open red"
+    ]

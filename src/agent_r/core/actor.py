@@ -33,7 +33,7 @@ class Actor:
     usage: Usage = field(default_factory=Usage)
 
     async def propose(
-        self, turns: Sequence[Turn], n: int, temperature: float, attempt: int = 0
+        self, turns: Sequence[Turn], n: int, temperature: float, attempt: int = 0, min_p: float = 0
     ) -> list[Move]:
         """`n` moves to follow `turns`, or none if the conversation has outgrown the context."""
         env, task = self.simulator.env, self.simulator.task
@@ -47,6 +47,7 @@ class Actor:
                 temperature=temperature,
                 max_tokens=self.max_tokens,
                 seed=seed,
+                min_p=min_p,
             )
         except ContextOverflow:
             if turns:

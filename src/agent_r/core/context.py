@@ -37,6 +37,7 @@ async def ask(
     temperature: float,
     max_tokens: int,
     seed: int,
+    min_p: float = 0.0,
 ) -> Completion:
     """Sample from the fitted history, fitting it again whenever a server proves it too long."""
     rejected = None
@@ -46,6 +47,6 @@ async def ask(
         if messages == rejected:
             raise ContextOverflow("the model rejects a prompt that seems to fit")
         try:
-            return await model.sample(Request(messages, n, temperature, max_tokens, seed))
+            return await model.sample(Request(messages, n, temperature, max_tokens, seed, min_p))
         except ContextOverflow:
             rejected = messages

@@ -94,6 +94,8 @@ class Request:
     temperature: float
     max_tokens: int
     seed: int
+    min_p: float = 0.0
+    """Tokens under this share of the likeliest chance are not drawn. A model may ignore it."""
 
 
 @dataclass(slots=True)

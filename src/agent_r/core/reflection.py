@@ -1,12 +1,12 @@
 """The words with which an agent owns up to a mistake."""
 
-import random
 import re
 
 from agent_r.core.turns import Move, Turn
 
 # A reflection is the first line of a thought, so it can be recognised and taken off again.
-_OPENERS = ("That was a mistake.", "I went wrong there.", "My last step was wrong.")
+# There is one wording, since several would split its chance, and greedy play would pass them over.
+_OPENER = "That was a mistake."
 PATH_REFLECTION = "This is not getting me to the goal, so I will change course."
 """For a path that failed, where no one step is to blame."""
 # Quoted text must not be read as part of the reply's own structure.
@@ -25,7 +25,7 @@ STOCK_THOUGHTS = (
 )
 
 
-def reflect_on(error: Turn, reasons: str, rng: random.Random) -> str:
+def reflect_on(error: Turn, reasons: str) -> str:
     """One line that says what went wrong, as far as the refusal or the critic tells."""
     answer, action = error.outcome.observation.strip().rstrip("."), error.action
     if not error.outcome.refused:
@@ -34,7 +34,7 @@ def reflect_on(error: Turn, reasons: str, rng: random.Random) -> str:
         detail = f"{answer}."
     else:
         detail = f'"{action}" was refused.' if len(action) <= _LONGEST_QUOTE else "It was refused."
-    return " ".join([rng.choice(_OPENERS), *_REPLY_SYNTAX.sub(r"\1", detail).split()])
+    return " ".join([_OPENER, *_REPLY_SYNTAX.sub(r"\1", detail).split()])
 
 
 def is_stock_wait(move: Move) -> bool:
@@ -42,7 +42,7 @@ def is_stock_wait(move: Move) -> bool:
 
 
 def is_reflection(move: Move) -> bool:
-    return move.thought.startswith((*_OPENERS, PATH_REFLECTION)) or is_stock_wait(move)
+    return move.thought.startswith((_OPENER, PATH_REFLECTION)) or is_stock_wait(move)
 
 
 def with_reflection(move: Move, reflection: str) -> Move:

@@ -57,7 +57,9 @@ class LocalModel(Model):
 
     async def sample(self, request: Request) -> Completion:
         prompt = self._chat.prompt(request.messages)
-        job = Job(prompt, request.n, request.temperature, request.max_tokens, request.seed)
+        job = Job(
+            prompt, request.n, request.temperature, request.max_tokens, request.seed, request.min_p
+        )
         self.engine.add(job)
         self._pending[job] = asyncio.get_running_loop().create_future()
         if self._driver is None or self._driver.done():

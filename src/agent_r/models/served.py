@@ -32,8 +32,8 @@ _UNSUPPORTED = re.compile(
 # These servers cut the tail of the distribution unless told not to.
 _FULL_DISTRIBUTION = {
     "llamacpp": {"top_p": 1, "top_k": 0, "min_p": 0},
-    "vllm": {"top_p": 1, "top_k": -1},
-    "sglang": {"top_p": 1, "top_k": -1},
+    "vllm": {"top_p": 1, "top_k": -1, "min_p": 0},
+    "sglang": {"top_p": 1, "top_k": -1, "min_p": 0},
 }
 # `transformers serve` is known by the `status` of its models. Untold, it ignores the temperature.
 _TRANSFORMERS_SAMPLING = {"generation_config": '{"do_sample": true, "top_k": 0, "top_p": 1.0}'}
@@ -170,6 +170,8 @@ class ServedModel(Model):
             **({"n": n} if n > 1 else {}),
             **self._sampling,
         }
+        if "min_p" in body:  # only servers known to take it
+            body["min_p"] = request.min_p
         body = {field: value for field, value in body.items() if field not in self._refused}
         try:
             raw = await self._server.call("chat/completions", body | self._settings.extra_body)

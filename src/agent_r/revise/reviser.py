@@ -111,7 +111,7 @@ class Reviser:
         for good in goods:
             if len(self._revised.examples) == self.settings.max_good:
                 break
-            spliced = await self._splicer.good(good.turns, self.tree.supplied, self._rng)
+            spliced = await self._splicer.good(good.turns, self.tree.supplied)
             self._revised.admit(spliced, self._draft({"good": good.id}), self._taken)
 
     async def _add_revisions(self, candidates: Iterator[Pair]) -> None:
@@ -148,7 +148,7 @@ class Reviser:
         ending = pair.good.turns[min(depth, len(error.turns)) :]
         words = reflection.PATH_REFLECTION
         if blame.found:
-            words = reflection.reflect_on(error.turn, blame.reasons, self._rng)
+            words = reflection.reflect_on(error.turn, blame.reasons)
         spliced = await self._splicer.revision(error.turns, ending, words, self._rng)
         nodes = {"good": pair.good.id, "bad": pair.bad.id, "fork": fork.id, "error": error.id}
         draft = replace(

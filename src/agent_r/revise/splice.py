@@ -32,9 +32,9 @@ class Splicer:
     """The reward that an example must earn."""
     find_actor: Callable[[Simulator], Awaitable[Actor | None]]
 
-    async def good(self, turns: Sequence[Turn], supplied: int, rng: Random) -> Spliced:
+    async def good(self, turns: Sequence[Turn], supplied: int) -> Spliced:
         context = _with_loss(turns[:supplied], False)
-        return await self._finish(context, _with_loss(turns[supplied:], True), "", rng)
+        return await self._finish(context, _with_loss(turns[supplied:], True), "")
 
     async def revision(
         self, bad: Sequence[Turn], ending: Sequence[Turn], words: str, rng: Random
@@ -46,11 +46,9 @@ class Splicer:
             answer = Outcome(reflection.STOCK_ANSWER, reward_of(bad))
             context.append(Turn(self.simulator.env.write(move), move.action, answer, loss=True))
             words = ""
-        return await self._finish(context, _with_loss(ending, True), words, rng)
+        return await self._finish(context, _with_loss(ending, True), words)
 
-    async def _finish(
-        self, context: list[Turn], ending: list[Turn], words: str, rng: Random
-    ) -> Spliced:
+    async def _finish(self, context: list[Turn], ending: list[Turn], words: str) -> Spliced:
         turns, failure, cut = context + ending, "", len(context)
         if self.settings.replay:
             turns, failure = await self._replay(turns)
@@ -68,7 +66,7 @@ class Splicer:
             turns = await drop_needless(self.simulator, turns, cut)
         if not any(turn.loss for turn in turns[cut:]):
             return Spliced([], failure, "nothing_to_train")
-        return Spliced(self._reflect(turns, cut, words, rng), failure)
+        return Spliced(self._reflect(turns, cut, words), failure)
 
     async def _replay(self, recorded: Sequence[Turn]) -> tuple[list[Turn], str]:
         """The turns that still hold, with their true outcomes, and why the rest do not.
@@ -114,7 +112,7 @@ class Splicer:
                     return turns
         return []
 
-    def _reflect(self, turns: list[Turn], cut: int, words: str, rng: Random) -> list[Turn]:
+    def _reflect(self, turns: list[Turn], cut: int, words: str) -> list[Turn]:
         """Open the first corrective turn, and put right any reflection that the model wrote."""
         first = next(index for index in range(cut, len(turns)) if turns[index].loss)
         for index in range(first, len(turns)):
@@ -124,9 +122,7 @@ class Splicer:
             if not corrective and not (own and turn.loss and self.settings.clean):
                 continue
             if index and turns[index - 1].outcome.refused and not (corrective and index == cut):
-                turns[index] = self._opened_by(
-                    turn, reflection.reflect_on(turns[index - 1], "", rng)
-                )
+                turns[index] = self._opened_by(turn, reflection.reflect_on(turns[index - 1], ""))
             else:
                 turns[index] = self._opened_by(turn, words if corrective else "")
         return turns

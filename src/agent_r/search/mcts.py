@@ -85,9 +85,12 @@ async def _expand(node: Node, actor: Actor, settings: SearchSettings) -> Expande
     steps, diverged = simulator.steps, simulator.diverged
     moves: dict[object, Move] = {}
     known = {child.turn.action for child in node.children}
-    for move in await actor.propose(
-        node.turns, settings.width, settings.temperature, node.expansions
-    ):
+    proposed = await actor.propose(
+        node.turns, settings.width, settings.temperature, node.expansions, settings.min_p
+    )
+    if settings.guided:  # an action keeps its most usual thought, since that may be trained on
+        proposed = sorted(proposed, key=lambda move: (-proposed.count(move), len(move.thought)))
+    for move in proposed:
         if move.action not in known:
             moves.setdefault(move.action if settings.guided else move, move)
     turns = [await simulator.play(node.turns, move) for move in moves.values()]

@@ -1,4 +1,4 @@
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from agent_r.core.section import Section
 
@@ -14,6 +14,10 @@ class SearchSettings(Section):
     """UCT's constant `c`."""
     temperature: NonNegativeFloat = 1.0
     """The sampling temperature."""
+    min_p: float = Field(default=0.02, ge=0, le=1)
+    """Never draw a token with less than this share of the likeliest one's chance. Such slips would
+    be trained on wherever their action wins. Among servers, only vLLM, SGLang and
+    llama-server are asked for it."""
     expansions: NonNegativeInt = 64
     """The most model requests for one tree; 0 for no limit."""
     wins: NonNegativeInt = 2

@@ -152,14 +152,14 @@ class _Importer:
         if bad:
             error = (await simulator.replay([self._env.read(turn.reply) for turn in bad]))[-1]
             words = (
-                reflection.reflect_on(error, "", rng)
+                reflection.reflect_on(error, "")
                 if error.outcome.refused
                 else reflection.PATH_REFLECTION
             )
             spliced = await splicer.revision(bad, ending, words, rng)
             draft = replace(draft, kind="revision", verified=revise.reflection != "stock")
         else:
-            spliced = await splicer.good(ending, 0, rng)
+            spliced = await splicer.good(ending, 0)
 
         if task not in self._rows:
             examples = list(self._iteration.examples_of(task, SOURCE))

@@ -53,7 +53,10 @@ def _scripts(workspace: Workspace) -> list[Script]:
                 raise AgentRError(
                     f"{task.env} has no solver. Give warm_start.demonstrations a file."
                 )
-            scripts.append(Script(task, list(env.solve(task.id)), "warm_start.tasks"))
+            if len(moves := list(env.solve(task.id))) <= (settings.max_steps or len(moves)):
+                scripts.append(Script(task, moves, "warm_start.tasks"))
+        if not scripts:
+            raise AgentRError("warm_start.max_steps leaves no demonstration. Raise it.")
     else:
         scripts = read_scripts(Path(settings.demonstrations or ""), workspace.envs)
         workspace.pin_file("warm_start.demonstrations", Path(settings.demonstrations or ""))

@@ -97,6 +97,8 @@ class WarmStartSettings(Section):
     """`solver`, or a file of demonstrations, to train on before the first search."""
     tasks: str = "train:48"
     """The tasks that the solver demonstrates."""
+    max_steps: PositiveInt | None = None
+    """Leave out those that the solver needs more steps for."""
     epochs: PositiveInt = 2
     """Passes over the demonstrations."""
     learning_rate: PositiveFloat | None = None

@@ -26,6 +26,8 @@ class TextCraftOptions(PromptOptions):
 
 
 class TextCraft(TextCraftRules):
+    timeout: float | None = None  # it never waits, and an alarm would cost more than a step
+
     def __init__(self, options: TextCraftOptions | None = None) -> None:
         options = options or TextCraftOptions()
         super().__init__(options)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from agent_r.core.token_ids import Tokens
-from agent_r.models.engine.sampling import uniform_draws
+from agent_r.models.engine.sampling import Sampling, uniform_draws
 
 # (tokens that must match earlier text, tokens then guessed). Longer matches guess right more.
 _GUESSES = ((20, 8), (8, 4), (4, 2), (3, 1))
@@ -40,10 +40,16 @@ class Feed:
 
 class Job:
     def __init__(
-        self, prompt: Tokens, n: int, temperature: float, max_tokens: int, seed: int
+        self,
+        prompt: Tokens,
+        n: int,
+        temperature: float,
+        max_tokens: int,
+        seed: int,
+        min_p: float = 0,
     ) -> None:
-        self.prompt, self.n = prompt, n
-        self.temperature, self.max_tokens = temperature, max_tokens
+        self.prompt, self.n, self.max_tokens = prompt, n, max_tokens
+        self.sampling = Sampling(temperature, min_p)
         self.size = len(prompt) + (n if temperature else 1) * max_tokens
         self.start = 0
         """The first slot of its region."""

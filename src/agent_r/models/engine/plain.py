@@ -33,7 +33,7 @@ class PlainEngine:
 
         def force_our_choice(so_far: Tensor, logits: Tensor) -> Tensor:
             draws = job.draws[:, so_far.shape[1] - len(job.prompt), None].copy()
-            chosen = torch.tensor(choose_tokens(logits, [job.temperature] * job.n, draws))
+            chosen = torch.tensor(choose_tokens(logits, [job.sampling] * job.n, draws))
             return torch.full_like(logits, -torch.inf).scatter_(1, chosen.to(logits.device), 0)
 
         prompts = torch.tensor([job.prompt] * job.n, device=self._network.device)

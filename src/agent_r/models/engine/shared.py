@@ -98,13 +98,13 @@ class SharedEngine:
 
     def _run(self, feeds: dict[Job, Feed]) -> list[list[int]]:
         tokens: list[int] = []
-        positions, wanted, slots, temperatures = [], [], [], []  # type: ignore[var-annotated]
+        positions, wanted, slots, samplings = [], [], [], []  # type: ignore[var-annotated]
         for job, feed in feeds.items():
             tokens += feed.tokens
             positions += feed.positions
             slots += [job.start + slot for slot in feed.slots]
             wanted += range(len(tokens) - len(feed.draws), len(tokens))
-            temperatures += [job.temperature] * len(feed.draws)
+            samplings += [job.sampling] * len(feed.draws)
         self.computed_tokens += len(tokens)
         attend = self._attention(feeds, torch.tensor(slots, device=self._workspace.device))
         logits = logits_at(self._network, tokens, positions, wanted or [0], attend)
@@ -113,7 +113,7 @@ class SharedEngine:
         draws = np.zeros((len(wanted), max(job.n for job in feeds)), dtype=np.float32)
         for row, values in enumerate(draw for feed in feeds.values() for draw in feed.draws):
             draws[row, : len(values)] = values
-        return choose_tokens(logits, temperatures, draws)
+        return choose_tokens(logits, samplings, draws)
 
     def _attention(self, feeds: dict[Job, Feed], slots: Tensor) -> Any:
         """Write new state into the workspace, then attend job by job to views of it."""
