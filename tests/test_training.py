@@ -12,6 +12,7 @@ from agent_r.core.examples import Example
 from agent_r.core.turns import Message, Opening, Turn
 from agent_r.models.chat_format import ChatFormat
 from agent_r.models.settings import ModelSettings
+from agent_r.train import packed_forward
 from agent_r.train.chat_data import chats_to_mix, read_chats
 from agent_r.train.encoding import Row, encode
 from agent_r.train.packing import make_packs
@@ -99,7 +100,11 @@ def tree_rows():
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}),
     ],
 )
-def test_loss_and_gradients_equal_flat_training(architecture, changes, options, tmp_path):
+@pytest.mark.parametrize("copies_kept", [0, 10])
+def test_loss_and_gradients_equal_flat_training(
+    architecture, changes, options, copies_kept, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(packed_forward, "_MOST_COPIES_KEPT", copies_kept)
     name = save_model(tmp_path, architecture=architecture, initializer_range=0.1, **changes)
     settings, rows = TrainSettings(precision="float32", **options), tree_rows()
     packed, flat = (Trainer(ModelSettings(name=name), settings, seed=0) for _ in range(2))
@@ -120,6 +125,25 @@ def test_loss_and_gradients_equal_flat_training(architecture, changes, options, 
     assert any(ours.grad is not None and ours.grad.any() for ours, _ in pairs)
     for ours, theirs in pairs:
         torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-6, rtol=1e-3)
+
+
+def test_what_is_kept_for_the_backward_pass_grows_no_faster_than_the_row(tmp_path):
+    name = save_model(tmp_path, max_position_embeddings=8192)
+    trainer = Trainer(ModelSettings(name=name), TrainSettings(precision="float32"), seed=0)
+
+    def bytes_a_token(length):
+        kept = {}
+
+        def keep(tensor):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor
+
+        (pack,) = make_packs([Row((5,) * length, [length - 1])], 1)
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            packed_forward.summed_loss(trainer.network, pack, 2)
+        return sum(storage.nbytes() for storage in kept.values()) / length
+
+    assert bytes_a_token(8192) < bytes_a_token(1024)
 
 
 def test_a_pack_holds_each_prefix_once():

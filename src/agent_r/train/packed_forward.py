@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 from agent_r.models.tree_attention import Attend, additive_mask, attend_in_blocks, logits_at
 from agent_r.train.packing import Pack
 
 _BLOCK_TOKENS = 128
+_MOST_COPIES_KEPT = 10
 
 
 def summed_loss(network: Any, pack: Pack, query_group: int | None) -> Tensor:
@@ -54,6 +56,12 @@ def _ancestor_attention(depths: list[int], group: int, device: torch.device) -> 
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
         if not masks:
             masks.extend(additive_mask(visible, group, value) for visible in visibles)
+        if len(gathered) <= _MOST_COPIES_KEPT * len(depths):
+            return gather_and_attend(query, key, value, scale)
+        # Kept for every layer, the gathered ancestors would grow as the square of a row's length.
+        return checkpoint(gather_and_attend, query, key, value, scale, use_reentrant=False)  # type: ignore[no-any-return]
+
+    def gather_and_attend(query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
         keys, values = (
             state.to(value.dtype).index_select(2, gathered).split(widths, 2)
             for state in (key, value)
