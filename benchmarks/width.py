@@ -1,0 +1,67 @@
+"""Each stage's time and peak memory, at 70 trees and at 7,000.
+
+The baseline is the small run's time, scaled up in proportion, so a ratio near 1 is linear growth.
+"""
+
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from support.players import TEXTCRAFT, Scripted
+
+from agent_r import Run
+from agent_r.envs.textcraft import TextCraft
+from benchmarks.result import Result
+
+SMALL, LARGE = 70, 7000
+GOALS = TEXTCRAFT.tasks("train")[100:170]
+SETTINGS = {"search.wins": 6, "revise": {"critic": "value", "max_revisions": 42}}
+
+
+class Endless(TextCraft):
+    """The same goals over and over, under new ids and so with new random draws."""
+
+    def tasks(self, split=None):
+        return range(LARGE) if split in (None, "train") else []
+
+    def start(self, task):
+        return super().start(GOALS[task % len(GOALS)])
+
+
+def run_stage(stage: str, folder: str, trees: int) -> tuple[float, float, str]:
+    model, tasks = Scripted(mistakes=0.75, remember=False), f"0-{trees - 1}"
+    run = Run(
+        folder, SETTINGS | {"tasks": tasks, "eval.tasks": tasks}, envs=[Endless()], model=model
+    )
+    work = {
+        "collect": lambda: f"{run.collect().nodes} nodes",
+        "revise": lambda: f"{run.revise().examples} examples",
+        "export": lambda: f"{run.export(Path(folder, 'rows.jsonl')).rows} rows",
+        "eval": lambda: f"{run.evaluate().episodes} episodes",
+    }
+    began = time.perf_counter()
+    made = work[stage]()
+    return (
+        time.perf_counter() - began,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        made,
+    )
+
+
+def measure(out: Path) -> Iterator[Result]:
+    context = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh,
+    ):
+        for stage in ("collect", "revise", "export", "eval"):
+            (small, _, _), (large, megabytes, made) = (
+                fresh.submit(run_stage, stage, f"{folder}/{trees}", trees).result()
+                for trees in (SMALL, LARGE)
+            )
+            notes = f"{made} in {megabytes:.0f} MB; {small:.2f} s for {SMALL} trees"
+            yield Result(f"width_{stage}", large, small * LARGE / SMALL, "s", notes)
