@@ -19,3 +19,9 @@ def test_a_ready_configuration_loads(name, serving, training, on_ray, tmp_path):
     assert (settings.train.processes, bool(settings.ray_address)) == (training, on_ray)
     assert settings.train.lora_rank
     assert f"configs/8b-{name}.toml" in (ROOT / "docs" / "scaling.md").read_text()
+
+
+def test_the_papers_experiment_loads(tmp_path):
+    settings = Run(tmp_path, config=ROOT / "configs" / "paper-8b.toml").settings
+    assert (len(settings.env), settings.revise.pairing) == (3, "published")
+    assert not settings.train.lora_rank

@@ -17,10 +17,10 @@ def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
     plan = tomllib.loads((PROJECT / "studies/textcraft/study.toml").read_text())
     plan["iterations"] = 1
     plan["shared"] |= {
-        "tasks": "31-34,117",
+        "tasks": "117",
         "model": {"name": tiny_model, "cache_gb": 0.2},
         "warm_start": {"demonstrations": "solver", "tasks": "117", "epochs": 60},
-        "search": {"depth": 4, "expansions": 6},
+        "search": {"depth": 4, "expansions": 6, "width": 16, "min_p": 0},
         "train": {"learning_rate": 1e-2, "epochs": 1},
         "promote": {"tasks": "36"},
         "eval": {"tasks": "0,140", "max_steps": 3},
@@ -30,6 +30,7 @@ def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
     rows = (tmp_path / "results.csv").read_text().splitlines()
     assert rows[0] == "arm,seed,iteration,task,reward"
     assert len(rows) == len(set(rows)) == 1 + 2 * (1 + 3 * 2 + 1 + 3)
+    assert list(tmp_path.glob("runs/default-0/checkpoints/iteration-1-*"))
     assert "| more-demos | 1 | 1 |" in records.table()
 
     carry_on(plan, tmp_path / "elsewhere", records, Progress())

@@ -76,8 +76,8 @@ class Arms:
         """From the warm start, about as many updates as `default` has made by `iteration`."""
         start = self.reach(Point("start", 0, 0))[0]
         default, summary = self.reach(Point("default", 0, iteration))
-        lineages = [RunFolder(default.path).lineage(each.checkpoint) for each in summary.iterations]
-        updates = sum(len(lineage.training.losses) for lineage in lineages)
+        names = [each.checkpoint for each in summary.iterations if each.checkpoint]
+        updates = sum(len(RunFolder(default.path).lineage(name).training.losses) for name in names)
         warm = start.warm_start()
         an_epoch = len(warm.lineage.training.losses) / start.settings.warm_start.epochs
         epochs = max(1, round(updates / an_epoch))
