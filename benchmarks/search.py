@@ -29,7 +29,7 @@ SEARCH = {"expansions": 4, "width": 4, "min_p": 0, "resamples": 0}
 SERIAL_REQUESTS, UNIT = 6, "s an expansion"
 # The best of the settings tried for each peer.
 BATCHING_TREES = 2
-LLAMA_TREES, LLAMA_OPTIONS = 4, ["--parallel", 16, "--ctx-size", 32768]
+LLAMA_TREES, LLAMA_OPTIONS = 1, ["--parallel", 4, "--ctx-size", 8192, "--threads", os.cpu_count()]
 
 
 class Recording(Wrapped):

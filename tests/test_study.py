@@ -19,7 +19,7 @@ def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
     plan["shared"] |= {
         "tasks": "117",
         "model": {"name": tiny_model, "cache_gb": 0.2},
-        "warm_start": {"demonstrations": "solver", "tasks": "117", "epochs": 60},
+        "warm_start": {"demonstrations": "solver", "tasks": "117", "epochs": 150},
         "search": {"depth": 4, "expansions": 6, "width": 16, "min_p": 0},
         "train": {"learning_rate": 1e-2, "epochs": 1},
         "promote": {"tasks": "36"},
