@@ -11,7 +11,8 @@ README = PROJECT / "README.md"
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in [README, *PROJECT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            assert (target := page.parent / file if file else page).exists(), (page.name, file)
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
                 slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
