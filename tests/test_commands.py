@@ -145,7 +145,8 @@ def test_ctrl_c_stops_a_busy_stage_and_says_how_to_resume(stage, tiny_model, tmp
         time.sleep(1)
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()
-    assert process.returncode == 130
+    # A shell shows 130 for both. Python ends by the signal if it came during an `exec`.
+    assert process.returncode in (130, -signal.SIGINT)
     assert "again to resume" in rest
     assert "Traceback" not in rest
 
