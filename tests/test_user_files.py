@@ -9,6 +9,7 @@ from agent_r import AgentRError, Run
 from agent_r.core.scripts import read_scripts
 from agent_r.core.tasks import select_tasks
 from agent_r.core.user_files import read_rows
+from agent_r.envs.textcraft import TextCraft
 
 
 @given(
@@ -75,3 +76,9 @@ def test_oversized_input_is_refused_unread(tmp_path):
         Run(tmp_path / "run", config=huge)
     with pytest.raises(AgentRError, match="no task 544"):
         select_tasks([TEXTCRAFT], "0-999999999999")
+
+
+def test_an_upper_case_extension_and_a_no_break_space_read_like_the_usual(tmp_path):
+    (path := tmp_path / "TASKS.JSON").write_text("[40, 58]")
+    assert [task.id for task in select_tasks([TextCraft()], f"@{path}")] == [40, 58]
+    assert TextCraft().read("Action: get\xa01\xa0sand").action == "get 1 sand"
