@@ -24,9 +24,9 @@ from agent_r.models.weights import has_bfloat16
 from benchmarks.peers import ContinuousBatching, Serial
 from benchmarks.result import Result
 
-TASKS = "validation:16"
+TASKS = "validation"
 SEARCH = {"expansions": 4, "width": 4, "min_p": 0, "resamples": 0}
-SERIAL_REQUESTS, UNIT = 6, "s an expansion"
+SERIAL_REQUESTS, PEER_TREES, UNIT = 10, 10, "s an expansion"
 # The best of the settings tried for each peer.
 BATCHING_TREES = 2
 LLAMA_TREES, LLAMA_OPTIONS = 1, ["--parallel", 4, "--ctx-size", 8192, "--threads", os.cpu_count()]
@@ -87,32 +87,36 @@ def llama_server(
             return asyncio.run(run(url))
 
 
+def spread(items: list, count: int) -> list:
+    return [items[index * len(items) // count] for index in range(count)]
+
+
 def measure(out: Path) -> Iterator[Result]:
     model = warm_started(out)
-    trees = record(model)
+    everything = record(model)
+    few = spread(everything, PEER_TREES)
     fastest = "bfloat16" if has_bfloat16(torch.device("cpu")) else "float32"
-    ours = {}
-    for dtype in dict.fromkeys(["float32", fastest]):
-        engine = LocalModel.load(ModelSettings(name=model, dtype=dtype, device="cpu"))
-        ours[dtype] = asyncio.run(replay(f"ours in {dtype}", engine, trees, len(trees)))
 
-    requests = [request for tree in trees for request in tree]
-    spread = [requests[:: len(requests) // SERIAL_REQUESTS][:SERIAL_REQUESTS]]
-    serial = asyncio.run(replay("generate", Serial(model, fastest), spread, 1))
+    def ours(dtype: str, trees: list[list[Request]]) -> float:
+        engine = LocalModel.load(ModelSettings(name=model, dtype=dtype, device="cpu"))
+        return asyncio.run(replay(f"ours in {dtype}", engine, trees, len(trees)))
+
+    requests = spread([request for tree in everything for request in tree], SERIAL_REQUESTS)
+    serial = asyncio.run(replay("generate", Serial(model, fastest), [requests], 1))
     batching = ContinuousBatching(model, fastest, requests[0].n)
     name = f"continuous batching in {fastest}"
-    peers = {name: asyncio.run(replay(name, batching, trees, BATCHING_TREES))}
+    peers = {name: asyncio.run(replay(name, batching, few, BATCHING_TREES))}
     if shutil.which("llama-server"):
-        peers["llama-server in Q8_0"] = llama_server(model, trees, LLAMA_OPTIONS, LLAMA_TREES)
-    if own_build := os.environ.get("LLAMA_SERVER"):
-        seconds = llama_server(model, trees, LLAMA_OPTIONS, LLAMA_TREES, own_build)
-        yield Result("search_vs_native", ours["float32"], seconds, UNIT, "float32 against Q8_0")
+        peers["llama-server in Q8_0"] = llama_server(model, few, LLAMA_OPTIONS, LLAMA_TREES)
     best = min(peers, key=peers.__getitem__)
     beside = "" if len(peers) > 1 else " (llama-server is not on PATH)"
 
-    for dtype, seconds in ours.items():
+    for dtype in dict.fromkeys(["float32", fastest]):
         suffix = "" if dtype == "float32" else f"_{dtype}"
-        notes = f"{dtype} against {fastest}"
-        yield Result(f"search_vs_serial{suffix}", seconds, serial, UNIT, notes)
-        notes = f"{dtype} against {best}{beside}"
+        notes = f"{dtype} against {fastest}, {len(everything)} trees"
+        yield Result(f"search_vs_serial{suffix}", ours(dtype, everything), serial, UNIT, notes)
+        seconds, notes = ours(dtype, few), f"{dtype} against {best}{beside}, {len(few)} trees"
         yield Result(f"search_vs_best_peer{suffix}", seconds, peers[best], UNIT, notes)
+        if dtype == "float32" and (own_build := os.environ.get("LLAMA_SERVER")):
+            native = llama_server(model, few, LLAMA_OPTIONS, LLAMA_TREES, own_build)
+            yield Result("search_vs_native", seconds, native, UNIT, "float32 against Q8_0")

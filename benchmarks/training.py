@@ -14,9 +14,9 @@ from trl import SFTConfig, SFTTrainer
 from agent_r import Progress, Run
 from agent_r.core.examples import Conversation
 from agent_r.models.settings import ModelSettings
-from agent_r.models.weights import has_bfloat16
+from agent_r.models.weights import has_bfloat16, release_memory
 from agent_r.train.encoding import encode
-from agent_r.train.packing import make_packs
+from agent_r.train.packing import nest_packs
 from agent_r.train.settings import TrainSettings
 from agent_r.train.trainer import Trainer
 from benchmarks.result import MODEL, Result
@@ -48,6 +48,7 @@ def measure(out: Path) -> Iterator[Result]:
 
     rows = [row for each in conversations for row in encode(each, trainer.chat, 8192, 512)]
     del trainer
+    release_memory()
     labels = [[t if at in row.targets else -100 for at, t in enumerate(row.tokens)] for row in rows]
     dataset = Dataset.from_dict({"input_ids": [row.tokens for row in rows], "labels": labels})
     with tempfile.TemporaryDirectory() as folder:
@@ -71,7 +72,7 @@ def measure(out: Path) -> Iterator[Result]:
         baseline = time.perf_counter() - began
 
     tokens = sum(len(row.tokens) for row in rows)
-    packed = sum(len(pack.tokens) for pack in make_packs(rows, settings.pack_tokens))
+    packed = sum(pack.size for pack in nest_packs(rows, settings.pack_tokens))
     precision = "bfloat16 autocast" if bfloat16 else "float32"
     notes = f"against TRL, both in {precision}; {tokens} tokens pack into {packed}"
     yield Result("train_vs_flat", ours, baseline, "s an epoch", notes)

@@ -4,22 +4,29 @@ The baseline is the small run's time, scaled up in proportion, so a ratio near 1
 """
 
 import multiprocessing
+import re
 import resource
 import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from support.players import TEXTCRAFT, Scripted
 
 from agent_r import Run
 from agent_r.envs.textcraft import TextCraft
-from benchmarks.result import Result
+from benchmarks.result import MODEL, Result
 
 SMALL, LARGE = 70, 7000
 GOALS = TEXTCRAFT.tasks("train")[100:170]
-SETTINGS = {"search.wins": 6, "revise": {"critic": "value", "max_revisions": 42}}
+SETTINGS = {
+    "search.wins": 6,
+    "revise": {"critic": "value", "max_revisions": 42},
+    "train.base": MODEL,
+}
 
 
 class Endless(TextCraft):
@@ -29,7 +36,24 @@ class Endless(TextCraft):
         return range(LARGE) if split in (None, "train") else []
 
     def start(self, task):
-        return super().start(GOALS[task % len(GOALS)])
+        game = super().start(GOALS[task % len(GOALS)])
+        game.observation = f"Order {task}. {game.observation}"
+        return game
+
+    def recognise(self, observation):
+        return int(re.search(r"Order (\d+)", observation)[1])
+
+
+class _TrainingBegan(BaseException):
+    pass
+
+
+def prepare_training(run: Run) -> str:
+    """Up to the first update. From there on, time is the network's: see `train_vs_flat`."""
+    with patch("agent_r.train.trainer.Trainer._update", side_effect=_TrainingBegan):
+        with suppress(_TrainingBegan):
+            run.train()
+    return "up to the first update"
 
 
 def run_stage(stage: str, folder: str, trees: int) -> tuple[float, float, str]:
@@ -37,10 +61,15 @@ def run_stage(stage: str, folder: str, trees: int) -> tuple[float, float, str]:
     run = Run(
         folder, SETTINGS | {"tasks": tasks, "eval.tasks": tasks}, envs=[Endless()], model=model
     )
+    other, theirs = Run(f"{folder}-imported", envs=[Endless()]), Path(folder, "reference.jsonl")
+    if stage == "import":
+        run.export(theirs, "reference")
     work = {
         "collect": lambda: f"{run.collect().nodes} nodes",
         "revise": lambda: f"{run.revise().examples} examples",
         "export": lambda: f"{run.export(Path(folder, 'rows.jsonl')).rows} rows",
+        "import": lambda: f"{other.import_reference(theirs).examples} examples",
+        "train": lambda: prepare_training(run),
         "eval": lambda: f"{run.evaluate().episodes} episodes",
     }
     began = time.perf_counter()
@@ -58,7 +87,7 @@ def measure(out: Path) -> Iterator[Result]:
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh,
     ):
-        for stage in ("collect", "revise", "export", "eval"):
+        for stage in ("collect", "revise", "export", "import", "train", "eval"):
             (small, _, _), (large, megabytes, made) = (
                 fresh.submit(run_stage, stage, f"{folder}/{trees}", trees).result()
                 for trees in (SMALL, LARGE)

@@ -15,7 +15,7 @@ from agent_r.models.settings import ModelSettings
 from agent_r.train import packed_forward
 from agent_r.train.chat_data import chats_to_mix, read_chats
 from agent_r.train.encoding import Row, encode
-from agent_r.train.packing import make_packs
+from agent_r.train.packing import make_packs, nest_packs
 from agent_r.train.settings import TrainSettings
 from agent_r.train.trainer import Trainer
 
@@ -96,6 +96,7 @@ def tree_rows():
         ("llama", {}, {}),
         ("qwen3", {}, {"pack_tokens": 400}),
         ("llama", {}, {"lora_rank": 4, "activation_checkpointing": True, "pack_tokens": 400}),
+        ("llama", {}, {"pack_tokens": 1}),
         ("mistral", {"sliding_window": 16}, {}),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}),
     ],
@@ -140,7 +141,7 @@ def test_what_is_kept_for_the_backward_pass_grows_no_faster_than_the_row(tmp_pat
 
         (pack,) = make_packs([Row((5,) * length, [length - 1])], 1)
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            packed_forward.summed_loss(trainer.network, pack, 2)
+            packed_forward.Passes(trainer.network, 2, False).summed_loss(pack, [], [])
         return sum(storage.nbytes() for storage in kept.values()) / length
 
     assert bytes_a_token(8192) < bytes_a_token(1024)
@@ -153,6 +154,17 @@ def test_a_pack_holds_each_prefix_once():
         {row.tokens[: end + 1] for row in rows for end in range(len(row.tokens))}
     )
     assert max(len(pack.tokens) for pack in make_packs(rows, 450)) <= 450
+
+
+@pytest.mark.parametrize("pack_tokens", [1, 300, 400])
+def test_trunks_save_repeats_and_hold_no_more_in_memory(pack_tokens):
+    def most_held(pack):
+        return len(pack.tokens) + max(map(most_held, pack.branches), default=0)
+
+    rows = tree_rows()
+    nested, flat = (list(packs(rows, pack_tokens)) for packs in (nest_packs, make_packs))
+    assert sum(pack.size for pack in nested) < sum(pack.size for pack in flat)
+    assert max(map(most_held, nested)) <= max(pack_tokens, *(len(row.tokens) for row in rows))
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])

@@ -27,8 +27,8 @@ from agent_r.train.packing import divide
 from agent_r.train.settings import TrainSettings
 
 ALWAYS = {"train.save_minutes": 1e-9}
-# Packs of every size, and updates in which one process has more passes than the other.
-UNEVEN = {"batch_tokens": 1500, "pack_tokens": 900, "learning_rate": 1e-3, "precision": "float32"}
+# Packs of every size, trunks, and updates in which one process has more passes than the other.
+UNEVEN = {"batch_tokens": 1500, "pack_tokens": 600, "learning_rate": 1e-3, "precision": "float32"}
 
 
 @pytest.fixture(scope="module")

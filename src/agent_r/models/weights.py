@@ -16,6 +16,9 @@ from agent_r.core.errors import AgentRError
 from agent_r.models.chat_format import cannot_load
 from agent_r.models.settings import ModelSettings
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
@@ -42,6 +45,10 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def load_network(name: str, device: torch.device, dtype: torch.dtype) -> Any:
     transformers.utils.logging.disable_progress_bar()
+    if _GLIBC and device.type == "cpu":
+        # Fresh pages for every large tensor cost a tenth of the time, so freed ones are kept.
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, device_map=device, trust_remote_code=False
@@ -55,8 +62,8 @@ def release_memory() -> None:
     gc.collect()
     if torch.accelerator.is_available():
         torch.get_device_module().empty_cache()
-    if platform.libc_ver()[0] == "glibc":  # which otherwise keeps gigabytes of freed tensors
-        ctypes.CDLL(None).malloc_trim(0)
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def identity_of(name: str) -> str:

@@ -76,7 +76,8 @@ def _select(parent: Node, settings: SearchSettings, seed: str) -> Node:
 
     unfinished = [child for child in parent.children if not _finished(child)]
     ranks = [(promise(child) if settings.guided else (), uct(child)) for child in unfinished]
-    best = [child for child, rank in zip(unfinished, ranks, strict=True) if rank == max(ranks)]
+    highest = max(ranks)
+    best = [child for child, rank in zip(unfinished, ranks, strict=True) if rank == highest]
     return best[0] if len(best) == 1 else max(best, key=lambda child: digest(seed, child.id))
 
 

@@ -1,5 +1,8 @@
-"""The loss of one pack."""
+"""The loss of one pack, and its gradient."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,21 +18,59 @@ _BLOCK_TOKENS = 128
 _MOST_COPIES_KEPT = 10
 
 
-def summed_loss(network: Any, pack: Pack, query_group: int | None) -> Tensor:
-    """Equal to the sum over the pack's rows, run one by one.
+@dataclass(frozen=True)
+class Passes:
+    network: Any
+    query_group: int | None
+    """None for a network without tree attention, whose packs hold one row."""
+    bfloat16: bool
 
-    `query_group` is None for a network without tree attention, whose packs hold one row.
-    """
-    sources, targets = (list(column) for column in zip(*pack.targets, strict=True))
-    device = network.device
-    if query_group:
-        attend = _ancestor_attention(pack.depths, query_group, device)
-        logits = logits_at(network, pack.tokens, pack.depths, sources, attend)
-    else:
-        tokens = torch.tensor([pack.tokens], device=device)
-        logits = network(input_ids=tokens, use_cache=False).logits[0, sources]
-    losses = cross_entropy(logits.float(), torch.tensor(targets, device=device), reduction="none")
-    return (losses * torch.tensor(list(pack.targets.values()), device=device)).sum()
+    def backward(self, pack: Pack, scale: float, above: Sequence[Tensor] = ()) -> float:
+        """Add the gradient of `scale` times the loss of `pack` and its branches, and return that.
+
+        `above` holds the keys and values of the trunks that lead to `pack`, by layer.
+        """
+        states: list[Tensor] = []
+        with torch.autocast(self.network.device.type, torch.bfloat16, enabled=self.bfloat16):
+            loss = self.summed_loss(pack, above, states) * scale
+        # Each branch runs to its end alone, and leaves in `held` what it owes the trunk.
+        held = [state.detach().requires_grad_() for state in states]
+        below = sum(self.backward(branch, scale, held) for branch in pack.branches)
+        torch.autograd.backward([loss, *states], [None, *(state.grad for state in held)])
+        return loss.item() + below
+
+    def summed_loss(self, pack: Pack, above: Sequence[Tensor], states: list[Tensor]) -> Tensor:
+        """Equal to the sum over the rows, run one by one. A trunk fills `states`."""
+        counts, device = pack.targets or {(0, 0): 0}, self.network.device
+        sources, targets = (list(column) for column in zip(*counts, strict=True))
+        if self.query_group:
+            attend = _ancestor_attention(pack.depths, self.query_group, device)
+            if above or pack.branches:
+                attend = partial(_after_trunks, attend, above, states if pack.branches else [])
+            logits = logits_at(self.network, pack.tokens, pack.depths, sources, attend)
+        else:
+            tokens = torch.tensor([pack.tokens], device=device)
+            logits = self.network(input_ids=tokens, use_cache=False).logits[0, sources]
+        wanted, weights = (torch.tensor(x, device=device) for x in (targets, [*counts.values()]))
+        return (cross_entropy(logits.float(), wanted, reduction="none") * weights).sum()
+
+
+def _after_trunks(
+    attend: Attend,
+    above: Sequence[Tensor],
+    states: list[Tensor],
+    layer: int,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float | None,
+) -> Tensor:
+    state = torch.cat([key, value]).float()  # many branches' gradients are summed in it
+    if above:
+        state = torch.cat([above[layer], state], dim=2)
+    if layer == len(states):  # not again when an activation checkpoint is recomputed
+        states.append(state)
+    return attend(layer, query, *state.to(value.dtype).split(1), scale)
 
 
 def _ancestor_attention(depths: list[int], group: int, device: torch.device) -> Attend:
@@ -37,7 +78,8 @@ def _ancestor_attention(depths: list[int], group: int, device: torch.device) -> 
 
     In depth-first order, a token's ancestors lie in its block or above the block's first token.
     """
-    path: list[int] = []
+    first = depths[0]  # the trunks' keys come before the pack's own
+    path = list(range(first))
     columns, visibles = [], []
     for start in range(0, len(depths), _BLOCK_TOKENS):
         block = depths[start : start + _BLOCK_TOKENS]
@@ -46,9 +88,10 @@ def _ancestor_attention(depths: list[int], group: int, device: torch.device) -> 
         local = np.arange(max(block) + 1)  # the columns of the current path
         for offset, depth in enumerate(block):
             local[depth] = len(above) + offset
-            path[depth:] = [start + offset]
+            path[depth:] = [first + start + offset]
             visible[offset, local[: depth + 1]] = True
-        columns.append(torch.tensor([*above, *range(start, start + len(block))], device=device))
+        own = range(first + start, first + start + len(block))
+        columns.append(torch.tensor([*above, *own], device=device))
         visibles.append(visible)
     gathered, widths = torch.cat(columns), [len(column) for column in columns]
     masks: list[Tensor] = []

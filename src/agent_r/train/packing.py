@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from random import Random
 
 from agent_r.core.token_ids import shared_length
 from agent_r.train.encoding import Row
+
+_SHORTEST_TRUNK = 64  # a pass over fewer tokens costs more than repeating them
 
 
 @dataclass
@@ -18,30 +20,64 @@ class Pack:
     depths: list[int] = field(default_factory=list)
     targets: Counter[tuple[int, int]] = field(default_factory=Counter)
     """(index of a token, the token to predict after it) -> how many rows train that."""
+    branches: list["Pack"] = field(default_factory=list)
+    """The packs that go on after the last token. A pack that has any is a trunk: a single chain."""
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens) + sum(branch.size for branch in self.branches)
 
 
-def make_packs(rows: Iterable[Row], pack_tokens: int, share: bool = True) -> Iterator[Pack]:
-    """In sorted order a row shares the most with the one before it. Without `share`, one each."""
+def make_packs(
+    rows: Iterable[Row], pack_tokens: int, start: int = 0, end: int | None = None
+) -> Iterator[Pack]:
+    """Of each row's tokens from `start` to `end`. Sorted, a row shares the most with the last."""
     pack, path, previous = Pack(), [], ()  # type: tuple[Pack, list[int], tuple[int, ...]]
     for row in sorted(rows, key=lambda row: row.tokens):
-        shared = shared_length(previous, row.tokens)
-        if pack.tokens and (not share or len(pack.tokens) + len(row.tokens) - shared > pack_tokens):
+        tokens = row.tokens[start:end]
+        shared = shared_length(previous, tokens)
+        if pack.tokens and len(pack.tokens) + len(tokens) - shared > pack_tokens:
             yield pack
             pack, shared = Pack(), 0
-        path[shared:] = range(len(pack.tokens), len(pack.tokens) + len(row.tokens) - shared)
-        pack.tokens += row.tokens[shared:]
-        pack.depths += range(shared, len(row.tokens))
-        pack.targets.update((path[target - 1], row.tokens[target]) for target in row.targets)
-        previous = row.tokens
+        path[shared:] = range(len(pack.tokens), len(pack.tokens) + len(tokens) - shared)
+        pack.tokens += tokens[shared:]
+        pack.depths += range(start + shared, start + len(tokens))
+        own = (at for at in row.targets if start < at <= start + len(tokens))
+        pack.targets.update((path[at - 1 - start], row.tokens[at]) for at in own)
+        previous = tokens
     if pack.tokens:
         yield pack
+
+
+def nest_packs(rows: Iterable[Row], pack_tokens: int, start: int = 0) -> Iterator[Pack]:
+    """Like `make_packs`, but a prefix that several packs would repeat becomes their trunk.
+
+    A trunk stays in memory while its branches run, so it counts towards their `pack_tokens`.
+    """
+    ordered = sorted((row for row in rows if len(row.tokens) > start), key=lambda row: row.tokens)
+    loose: list[Row] = []
+    for _, alike in groupby(ordered, lambda row: row.tokens[start : start + _SHORTEST_TRUNK]):
+        group = list(alike)
+        if len(group) == 1 or sum(_new_tokens(group)) <= pack_tokens:
+            loose += group
+            continue
+        end = shared_length(group[0].tokens, group[-1].tokens)
+        (trunk,) = make_packs(group, end, start, end)
+        trunk.branches = list(nest_packs(group, pack_tokens, end))
+        yield trunk
+    yield from make_packs(loose, pack_tokens - start, start)
+
+
+def _new_tokens(ordered: Sequence[Row]) -> list[int]:
+    """What each of the sorted rows adds to their tree."""
+    tokens = [(), *(row.tokens for row in ordered)]
+    return [len(row) - shared_length(previous, row) for previous, row in pairwise(tokens)]
 
 
 def divide(rows: Iterable[Row], parts: int) -> list[list[Row]]:
     """Runs of the sorted rows with about equal work, so that few prefixes are computed twice."""
     ordered = sorted(rows, key=lambda row: row.tokens)
-    tokens = [(), *(row.tokens for row in ordered)]
-    sizes = [len(row) - shared_length(previous, row) for previous, row in pairwise(tokens)]
+    sizes = _new_tokens(ordered)
     shares: list[list[Row]] = [[] for _ in range(parts)]
     total = sum(sizes)
     for row, size, end in zip(ordered, sizes, accumulate(sizes), strict=True):

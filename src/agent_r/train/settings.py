@@ -31,7 +31,7 @@ class TrainSettings(Section):
     batch_tokens: PositiveInt = 8192
     """About how many tokens make one update. A shared prefix counts once."""
     pack_tokens: PositiveInt = 4096
-    """The most tokens in one forward pass, unless a single example is longer. Bounds memory."""
+    """The most tokens held for a backward pass, unless one example is longer. Bounds memory."""
     lora_rank: NonNegativeInt = 0
     """Train a LoRA adapter of this rank on all linear layers; 0 trains every weight."""
     activation_checkpointing: bool = False

@@ -1,7 +1,7 @@
 """Fine-tuning a model on conversations, and saving it for plain `from_pretrained`."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,15 @@ from agent_r.models.chat_format import ChatFormat
 from agent_r.models.settings import ModelSettings
 from agent_r.models.tree_attention import enable_tree_attention
 from agent_r.train.encoding import Row, encode
-from agent_r.train.packed_forward import summed_loss
-from agent_r.train.packing import Pack, divide, make_batches, make_packs
+from agent_r.train.packed_forward import Passes
+from agent_r.train.packing import Pack, divide, make_batches, make_packs, nest_packs
 from agent_r.train.report import TrainingReport, Update
 from agent_r.train.settings import TrainSettings
 from agent_r.train.team import Team
 
 _MAX_GRADIENT_NORM = 1.0
 _CPU = torch.device("cpu")
-_IDLE = Pack([0], [0], Counter({(0, 0): 0}))
+_IDLE = Pack([0], [0])
 """A pass that adds nothing to the loss."""
 
 
@@ -45,7 +45,8 @@ class Trainer:
         self.chat = ChatFormat.load(model.name, model.template_args)
         # A network that is to be sharded need not fit one device.
         self.network = self._load(_CPU if self.team.sharded else device)
-        self._forward = self.team.prepare(self.network, self._bfloat16)
+        prepared = self.team.prepare(self.network, self._bfloat16)
+        self._passes = Passes(prepared, self._query_group, self._bfloat16)
         self._trained = _trained_weights(self.network)
         self._optimizer = torch.optim.AdamW(
             self._trained.values(), weight_decay=settings.weight_decay, fused=True
@@ -83,17 +84,13 @@ class Trainer:
     def accumulate_gradients(self, batch: Sequence[Row]) -> float:
         """Of the mean loss over the whole batch's targets, which is returned."""
         team, targets, mean = self.team, sum(len(row.targets) for row in batch), 0.0
-        rows = divide(batch, team.size)[team.rank] if team.size > 1 else batch
-        packs = list(make_packs(rows, self._settings.pack_tokens, share=bool(self._query_group)))
+        packs = self._packs(divide(batch, team.size)[team.rank] if team.size > 1 else batch)
         # Processes exchange tensors during a pass, so all must make as many.
         packs += [_IDLE] * (team.most(len(packs)) - len(packs))
         for number, pack in enumerate(packs, 1):
-            with team.accumulating(self._forward, last=number == len(packs)):
-                with torch.autocast(team.device.type, torch.bfloat16, enabled=self._bfloat16):
-                    loss = summed_loss(self._forward, pack, self._query_group) / targets
-                (loss * team.size).backward()  # the team averages gradients
-            mean += loss.item()
-        return team.total(mean)
+            with team.accumulating(self._passes.network, last=number == len(packs)):
+                mean += self._passes.backward(pack, team.size / targets)
+        return team.total(mean) / team.size  # the team averages gradients too
 
     def save_state(self, folder: Path | None) -> None:
         """What training needs to go on, a file for each weight. Only the leader gives a folder."""
@@ -128,6 +125,15 @@ class Trainer:
             network = network.merge_and_unload()
         network.to(self._saved_dtype).save_pretrained(folder)
         self.chat.tokenizer.save_pretrained(folder)
+
+    def _packs(self, rows: Sequence[Row]) -> list[Pack]:
+        if not self._query_group:
+            return list(make_packs(rows, 0))
+        if self.team.sharded:  # every pass gathers weights, so all must go in step
+            return list(make_packs(rows, self._settings.pack_tokens))
+        packs = list(nest_packs(rows, self._settings.pack_tokens))
+        # Replicas exchange gradients in the last pack, which must be a single pass.
+        return [*packs, _IDLE] if self.team.size > 1 and packs and packs[-1].branches else packs
 
     def _load(self, device: torch.device) -> Any:
         settings = self._settings

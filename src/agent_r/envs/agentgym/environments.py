@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.protocols import Environment
 from agent_r.core.section import Section, explain
-from agent_r.core.turns import Outcome, same_text
+from agent_r.core.turns import same_text
 from agent_r.envs.agentgym.dialects import Game, SciWorldGame, TextCraftGame, WebShopGame
 from agent_r.envs.agentgym.episode import RemoteEpisode
 from agent_r.envs.agentgym.link import Link
@@ -58,9 +58,6 @@ class ServedTextCraft(Served, TextCraftRules):
         if all(text.startswith("Crafting commands:") for text in (first, second)):
             first, second = (text.rpartition("\nGoal:")[2] for text in (first, second))
         return same_text(first, second)
-
-    def ignored(self, outcome: Outcome) -> bool:
-        return outcome.refused
 
 
 class ServedSciWorld(Served, SciWorldRules):

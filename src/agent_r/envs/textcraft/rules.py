@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agent_r.core.grammar import read_move
 from agent_r.core.protocols import Environment, Split
-from agent_r.core.turns import Move
+from agent_r.core.turns import Move, Outcome
 from agent_r.envs.prompt_options import PromptOptions
 from agent_r.envs.textcraft.splits import SPLITS
 
@@ -35,6 +35,9 @@ class TextCraftRules(Environment):
 
     def tasks(self, split: Split | None = None) -> Sequence[int]:
         return range(_GOALS) if split is None else SPLITS[split]
+
+    def ignored(self, outcome: Outcome) -> bool:
+        return outcome.refused
 
     def read(self, reply: str) -> Move:
         thought, action = read_move(reply)
