@@ -50,9 +50,9 @@ class _TrainingBegan(BaseException):
 
 def prepare_training(run: Run) -> str:
     """Up to the first update. From there on, time is the network's: see `train_vs_flat`."""
-    with patch("agent_r.train.trainer.Trainer._update", side_effect=_TrainingBegan):
-        with suppress(_TrainingBegan):
-            run.train()
+    stopping = patch("agent_r.train.trainer.Trainer._update", side_effect=_TrainingBegan)
+    with stopping, suppress(_TrainingBegan):
+        run.train()
     return "up to the first update"
 
 

@@ -68,6 +68,19 @@ def test_a_literal_end_of_turn_marker_stays_text(family):
     assert chat.reply(f"a {end} b").count(chat.end_of_turn) == 1
 
 
+@pytest.mark.parametrize("family", [*TEMPLATES, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_a_prompt_has_the_tokens_that_the_tokenizer_gives_it_whole(family):
+    chat = (
+        ChatFormat(make_tokenizer(family)) if family in TEMPLATES else ChatFormat.load(family, {})
+    )
+    rng, words = Random(0), [" ", "\n", "\n\n", "a", "é", "12", "<|", "|>", ".", "Thought:"]
+    for length in [1, 3, 5] * 10:
+        texts = ["".join(rng.choices(words, k=rng.randint(1, 6))) for _ in range(length)]
+        messages = [Message(("user", "assistant")[at % 2], text) for at, text in enumerate(texts)]
+        whole = chat._apply(messages, add_generation_prompt=True, return_dict=False)
+        assert chat.prompt(messages) == tuple(whole)
+
+
 def test_the_date_in_a_template_is_fixed():
     chat = ChatFormat(make_tokenizer("llama3"))
     assert "26 Jul 2024" in chat.decode(chat.prompt([Message("user", "hi")]))

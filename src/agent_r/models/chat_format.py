@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from jinja2 import TemplateError
@@ -13,6 +14,7 @@ from agent_r.models.settings import FIXED_DATE, TEMPLATE_DEFAULTS
 
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _MARK = "zqxj"
+_TURNS_REMEMBERED = 4096
 
 
 class ChatFormat:
@@ -32,6 +34,11 @@ class ChatFormat:
         self._has_system_role = self._shows_system_message()
         self.end_of_turn = self._find_end_of_turn()
         self._encode = lru_cache(maxsize=1024)(self._encode_prompt)
+        self._encode_once = lru_cache(maxsize=_TURNS_REMEMBERED)(self._encode_text)
+        added = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items()}
+        self._end = added.get(self.end_of_turn)
+        controls = re.compile("|".join(re.escape(text) for text in added.values() if text.strip()))
+        self._holds_control = lru_cache(maxsize=_TURNS_REMEMBERED)(controls.search)
 
     @classmethod
     def load(cls, name: str, template_args: Mapping[str, Any]) -> "ChatFormat":
@@ -63,6 +70,9 @@ class ChatFormat:
             system, user, *rest = messages
             messages = (Message("user", f"{system.content}\n\n{user.content}"), *rest)
         try:
+            if self._end and not any(self._holds_control(each.content) for each in messages):
+                text = self._apply(messages, add_generation_prompt=True, tokenize=False)
+                return self._turn_by_turn(text, self._end)
             ids = self._apply(
                 messages,
                 add_generation_prompt=True,
@@ -73,6 +83,19 @@ class ChatFormat:
         except TemplateError as error:
             raise AgentRError(f"The model's chat template rejects a prompt: {error}") from None
         return tuple(ids)
+
+    def _turn_by_turn(self, text: str, end: str) -> tuple[int, ...]:
+        """No token spans an end of turn, so the turns of a history are tokenized only once.
+
+        Each keeps the ends on both its sides, which may absorb white space.
+        """
+        *whole, last = text.split(end)
+        first, *others = [*(turn + end for turn in whole), last]
+        later = (self._encode_once(end + turn)[1:] for turn in others)
+        return tuple(chain(self._encode_once(first), *later))
+
+    def _encode_text(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _apply(self, messages: Sequence[Message], **options: Any) -> Any:
         rows = [message._asdict() for message in messages]
