@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 USUAL = ("search", "training", "remote", "costs")
-ON_REQUEST = ("wins", "width", "commands", "viewer", "sciworld", "webshop", "cluster")
+ON_REQUEST = ("wins", "width", "memory", "commands", "viewer", "sciworld", "webshop", "cluster")
 OUT = Path("runs/bench")
 
 

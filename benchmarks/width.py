@@ -24,7 +24,7 @@ SMALL, LARGE = 70, 7000
 GOALS = TEXTCRAFT.tasks("train")[100:170]
 SETTINGS = {
     "search.wins": 6,
-    "revise": {"critic": "value", "max_revisions": 42},
+    "revise": {"critic": "value", "max_revisions": 55},
     "train.base": MODEL,
 }
 

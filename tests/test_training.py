@@ -95,9 +95,10 @@ def test_a_long_history_is_trained_as_inference_would_show_it():
 
 
 def tree_rows():
+    """None is longer than 400 tokens, and together they are."""
     rng, rows = Random(0), [Row(tuple(range(10, 160)))]
     for _ in range(9):
-        stem = rng.choice(rows).tokens[: rng.randint(1, 300)]
+        stem = rng.choice(rows).tokens[: rng.randint(1, 250)]
         tokens = stem + tuple(rng.choices(range(10, 300), k=rng.randint(5, 150)))
         rows.append(Row(tokens, sorted(rng.sample(range(1, len(tokens)), len(tokens) // 3))))
     return [*rows[1:], rows[-1]]
@@ -158,6 +159,23 @@ def test_what_is_kept_for_the_backward_pass_grows_no_faster_than_the_row(tmp_pat
         return sum(storage.nbytes() for storage in kept.values()) / length
 
     assert bytes_a_token(8192) < bytes_a_token(1024)
+
+
+def test_a_row_longer_than_a_pack_recomputes_its_activations(tiny_model):
+    trainer = Trainer(ModelSettings(name=tiny_model), TrainSettings(pack_tokens=500), seed=0)
+
+    def numbers_kept(length):
+        sizes = []
+
+        def keep(tensor):
+            sizes.append(tensor.numel())
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            trainer.accumulate_gradients([Row((5,) * length, [length - 1])])
+        return sum(sizes)
+
+    assert numbers_kept(1000) < numbers_kept(500) / 2
 
 
 def test_a_pack_holds_each_prefix_once():

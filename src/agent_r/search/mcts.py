@@ -1,6 +1,7 @@
 """Select, expand, back up. The next move depends on the tree alone, so a stored tree resumes."""
 
 import math
+from collections import Counter
 from collections.abc import AsyncIterator
 
 from agent_r.core.actor import Actor
@@ -64,9 +65,12 @@ def _ending(node: Node, supplied: int, settings: SearchSettings) -> Ending | Non
 
 def _select(parent: Node, settings: SearchSettings, seed: str) -> Node:
     def promise(child: Node) -> tuple[bool, ...]:
-        outcome = child.turn.outcome
-        repeated = any(turn.action == child.turn.action for turn in parent.turns)
-        return (outcome.won, not outcome.refused, not repeated)
+        action, outcome = child.turn.action, child.turn.outcome
+        twin = any(
+            other.turn.outcome == outcome for other in parent.children if other.id < child.id
+        )
+        repeated = any(turn.action == action or turn.outcome == outcome for turn in parent.turns)
+        return (outcome.won, not outcome.refused, not twin, not repeated)
 
     def uct(child: Node) -> float:
         if not child.visits:
@@ -78,7 +82,9 @@ def _select(parent: Node, settings: SearchSettings, seed: str) -> Node:
     ranks = [(promise(child) if settings.guided else (), uct(child)) for child in unfinished]
     highest = max(ranks)
     best = [child for child, rank in zip(unfinished, ranks, strict=True) if rank == highest]
-    return best[0] if len(best) == 1 else max(best, key=lambda child: digest(seed, child.id))
+    if settings.guided or len(best) == 1:  # guided siblings come in order of how often drawn
+        return best[0]
+    return max(best, key=lambda child: digest(seed, child.id))
 
 
 async def _expand(node: Node, actor: Actor, settings: SearchSettings) -> Expanded:
@@ -90,7 +96,8 @@ async def _expand(node: Node, actor: Actor, settings: SearchSettings) -> Expande
         node.turns, settings.width, settings.temperature, node.expansions, settings.min_p
     )
     if settings.guided:  # an action keeps its most usual thought, since that may be trained on
-        proposed = sorted(proposed, key=lambda move: (-proposed.count(move), len(move.thought)))
+        actions, replies = Counter(move.action for move in proposed), Counter(proposed)
+        proposed.sort(key=lambda move: (-actions[move.action], -replies[move], len(move.thought)))
     for move in proposed:
         if move.action not in known:
             moves.setdefault(move.action if settings.guided else move, move)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, deque
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from agent_r.stages.evaluation import stored_episodes
 from agent_r.stages.workspace import Workspace
 
 SOURCE = "imported"
+_ITEMS_HELD = 20_000
 
 
 class _Skipped(Exception):
@@ -49,6 +51,7 @@ async def import_reference(workspace: Workspace, path: Path) -> Imported:
             importer.result.skipped[str(file)] = str(error).removeprefix(f"{file}, ")
         finally:
             importer.store_rows()
+            await importer.close_task()
         workspace.progress.advance(1)
     if not importer.seen:
         raise AgentRError(f"{path} holds no tree, row or result of the reference.")
@@ -62,9 +65,12 @@ class _Importer:
         (self._env,) = workspace.envs.values()
         self._known, self._tests = set(self._env.tasks()), set(self._env.tasks("test"))
         self._rows: dict[Task, tuple[Revised, set[str]]] = {}
+        self._open, self._simulators = AsyncExitStack(), dict[Task, Simulator]()
 
     async def add(self, item: ReferenceItem) -> None:
         self.seen += 1
+        if self.seen % _ITEMS_HELD == 0:
+            self.store_rows()
         env = self._env
         number = env.recognise(item.task_text) if isinstance(env, Recognising) else item.number
         try:
@@ -73,13 +79,13 @@ class _Importer:
             task = Task(env.name, number)
             if number in self._tests and item.model is None:
                 raise _Skipped(f"it is {task}, a test task, which is never trained on")
-            async with self._workspace.simulate(task) as simulator:
-                if item.root:
-                    await self._add_tree(task, simulator, item.root)
-                elif item.model is not None:
-                    await self._add_episode(task, simulator, item)
-                else:
-                    await self._add_row(task, simulator, item)
+            simulator = await self._simulator(task)
+            if item.root:
+                await self._add_tree(task, simulator, item.root)
+            elif item.model is not None:
+                await self._add_episode(task, simulator, item)
+            else:
+                await self._add_row(task, simulator, item)
         except _Skipped as reason:
             self.result.skipped[item.place] = str(reason)
 
@@ -87,6 +93,18 @@ class _Importer:
         for task, (revised, _) in self._rows.items():
             self._iteration.store(task, revised, SOURCE)
         self._rows.clear()
+
+    async def close_task(self) -> None:
+        self._simulators.clear()
+        await self._open.aclose()
+
+    async def _simulator(self, task: Task) -> Simulator:
+        """Kept while the task stays the same, since its rows share most of their steps."""
+        if task not in self._simulators:
+            await self.close_task()
+            opened = self._workspace.simulate(task)
+            self._simulators[task] = await self._open.enter_async_context(opened)
+        return self._simulators[task]
 
     async def _add_tree(self, task: Task, simulator: Simulator, root: ReferenceNode) -> None:
         """What was said after an observation that our environment does not give is cut off."""
@@ -103,8 +121,9 @@ class _Importer:
             elif source.children and not (turns and turns[-1].outcome.done):
                 moves = [self._env.read(child.llm_response) for child in source.children]
                 waiting += enumerate(source.children, len(tree.nodes))
+                steps = simulator.steps
                 played = [await simulator.play(turns, move) for move in moves]
-                events.append(Expanded(at, played, Usage(), simulator.steps - tree.env_steps))
+                events.append(Expanded(at, played, Usage(), simulator.steps - steps))
                 tree.apply(events[-1])
             elif turns and source.is_terminal:
                 events.append(RolledOut(at, ending_of(turns, 0) or Ending.STEP_LIMIT))

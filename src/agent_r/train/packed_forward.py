@@ -70,7 +70,8 @@ def _after_trunks(
         state = torch.cat([above[layer], state], dim=2)
     if layer == len(states):  # not again when an activation checkpoint is recomputed
         states.append(state)
-    return attend(layer, query, *state.to(value.dtype).split(1), scale)
+    keys, values = state.to(value.dtype).chunk(2)
+    return attend(layer, query, keys, values, scale)
 
 
 def _ancestor_attention(depths: list[int], group: int, device: torch.device) -> Attend:

@@ -31,7 +31,8 @@ class TrainSettings(Section):
     batch_tokens: PositiveInt = 8192
     """About how many tokens make one update. A shared prefix counts once."""
     pack_tokens: PositiveInt = 4096
-    """The most tokens held for a backward pass, unless one example is longer. Bounds memory."""
+    """The most tokens whose activations are held at once, which bounds memory. An update with a
+    longer example recomputes them, as with `activation_checkpointing`."""
     lora_rank: NonNegativeInt = 0
     """Train a LoRA adapter of this rank on all linear layers; 0 trains every weight."""
     activation_checkpointing: bool = False
@@ -40,6 +41,9 @@ class TrainSettings(Section):
     """Of the arithmetic; trained weights stay float32. `auto` is bfloat16 where it is native."""
     keep_history: bool = True
     """Keep the demonstrations and earlier iterations' examples in the mix."""
+    turns_after_error: NonNegativeInt = 0
+    """Train only so many turns of a revision example, unless it was repaired; 0 for all. The rest
+    repeats a good path, so the same time then teaches more corrections."""
     chat_data: str | None = None
     """General conversations to mix in: a ShareGPT or messages file."""
     agent_share: float = Field(default=0.2, gt=0, le=1)

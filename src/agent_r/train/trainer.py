@@ -85,6 +85,8 @@ class Trainer:
         """Of the mean loss over the whole batch's targets, which is returned."""
         team, targets, mean = self.team, sum(len(row.targets) for row in batch), 0.0
         packs = self._packs(divide(batch, team.size)[team.rank] if team.size > 1 else batch)
+        too_long = any(len(row.tokens) > self._settings.pack_tokens for row in batch)
+        self._recompute_activations(self._settings.activation_checkpointing or too_long)
         # Processes exchange tensors during a pass, so all must make as many.
         packs += [_IDLE] * (team.most(len(packs)) - len(packs))
         for number, pack in enumerate(packs, 1):
@@ -126,6 +128,13 @@ class Trainer:
         network.to(self._saved_dtype).save_pretrained(folder)
         self.chat.tokenizer.save_pretrained(folder)
 
+    def _recompute_activations(self, wanted: bool) -> None:
+        if wanted and self.network.supports_gradient_checkpointing:
+            self.network.activation_checkpointing_enable({"use_reentrant": False})
+            self.network.disable_input_require_grads()  # or a hook would be added every update
+        else:
+            self.network.activation_checkpointing_disable()
+
     def _packs(self, rows: Sequence[Row]) -> list[Pack]:
         if not self._query_group:
             return list(make_packs(rows, 0))
@@ -145,8 +154,6 @@ class Trainer:
         shape = enable_tree_attention(network, self._context_tokens)
         self._query_group = shape[3] if shape else None
         torch.manual_seed(self._seed)
-        if settings.activation_checkpointing:
-            network.activation_checkpointing_enable({"use_reentrant": False})
         if settings.lora_rank:
             network = _with_lora(network, settings.lora_rank)
         return network.train()
