@@ -22,11 +22,8 @@ from benchmarks.result import MODEL, Result
 
 SMALL, LARGE = 70, 7000
 GOALS = TEXTCRAFT.tasks("train")[100:170]
-SETTINGS = {
-    "search.wins": 6,
-    "revise": {"critic": "value", "max_revisions": 55},
-    "train.base": MODEL,
-}
+SETTINGS = {"search.wins": 6, "revise": {"critic": "value", "max_revisions": 55}}
+STAGES = ("collect", "revise", "export", "import", "train", "eval")
 
 
 class Endless(TextCraft):
@@ -56,20 +53,30 @@ def prepare_training(run: Run) -> str:
     return "up to the first update"
 
 
+def reference_files(folder: Path, trees: int) -> Path:
+    """The small run's rows over and over, under new ids. One file would be too large to import."""
+    (files := folder.with_name(f"{trees}-reference")).mkdir()
+    Run(folder.with_name(str(SMALL))).export(first := files / "0.jsonl", "reference")
+    parts = re.split(r"(?<=Order )(\d+)", first.read_text())
+    for shift in range(SMALL, trees, SMALL):
+        shifted = (str(int(part) + shift) if at % 2 else part for at, part in enumerate(parts))
+        (files / f"{shift}.jsonl").write_text("".join(shifted))
+    return files
+
+
 def run_stage(stage: str, folder: str, trees: int) -> tuple[float, float, str]:
     model, tasks = Scripted(mistakes=0.75, remember=False), f"0-{trees - 1}"
     run = Run(
         folder, SETTINGS | {"tasks": tasks, "eval.tasks": tasks}, envs=[Endless()], model=model
     )
-    other, theirs = Run(f"{folder}-imported", envs=[Endless()]), Path(folder, "reference.jsonl")
-    if stage == "import":
-        run.export(theirs, "reference")
+    other = Run(f"{folder}-imported", {"train.base": MODEL}, envs=[Endless()])
+    theirs = reference_files(Path(folder), trees) if stage == "import" else None
     work = {
         "collect": lambda: f"{run.collect().nodes} nodes",
         "revise": lambda: f"{run.revise().examples} examples",
         "export": lambda: f"{run.export(Path(folder, 'rows.jsonl')).rows} rows",
         "import": lambda: f"{other.import_reference(theirs).examples} examples",
-        "train": lambda: prepare_training(run),
+        "train": lambda: prepare_training(other),
         "eval": lambda: f"{run.evaluate().episodes} episodes",
     }
     began = time.perf_counter()
@@ -87,7 +94,7 @@ def measure(out: Path) -> Iterator[Result]:
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh,
     ):
-        for stage in ("collect", "revise", "export", "import", "train", "eval"):
+        for stage in STAGES:
             (small, _, _), (large, megabytes, made) = (
                 fresh.submit(run_stage, stage, f"{folder}/{trees}", trees).result()
                 for trees in (SMALL, LARGE)

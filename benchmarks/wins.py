@@ -20,7 +20,7 @@ def tokens_an_example(name: str, settings: dict, model: Model | None = None) -> 
             found, revised = run.collect(), run.revise()
             tokens = found.completion_tokens + revised.repair_usage.completion_tokens
             costs.append(tokens / revised.examples)
-            solved.append(found.solved)
+            solved.append(f"{found.solved} ({revised.examples} examples)")
     notes = f"solved {solved[0]} against {solved[1]} of {found.trees}"
     return Result(name, *costs, "tokens an example", notes)
 
@@ -30,5 +30,5 @@ def measure(out: Path) -> Iterator[Result]:
 
     demo = Run(out / "model", {"preset": "demo"}).settings
     settings = {"env_options": demo.env_options, "play": demo.play.model_dump()}
-    settings |= {"model.name": warm_started(out), "tasks": "validation:8"}
+    settings |= {"model.name": warm_started(out), "tasks": "validation:16"}
     yield tokens_an_example("wins_per_token", settings)

@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support.doors import Corridor, Doors
@@ -82,7 +83,8 @@ def test_a_node_is_sampled_again_before_a_refusal_is_followed_and_beside_a_win()
             door = "green" if messages[-1].content == "opened" else "red"
             return f"open {door}" if rng.random() < right else f"knock {rng.random()}"
 
-        return search(Doors(), 0, Scripted(act), SearchSettings(wins=1, resamples=resamples))[0]
+        settings = SearchSettings(wins=1, resamples=resamples, mistakes=0)
+        return search(Doors(), 0, Scripted(act), settings)[0]
 
     stuck = grown(right=0, resamples=2)
     assert (stuck.root.expansions, len(stuck.root.children)) == (3, 12)
@@ -90,6 +92,32 @@ def test_a_node_is_sampled_again_before_a_refusal_is_followed_and_beside_a_win()
     once, again = grown(0.3, resamples=0), grown(0.3, resamples=2)
     assert [node.expansions for node in once.wins[0].path()] == [1, 1, 0]
     assert [node.expansions for node in again.wins[0].path()] == [3, 3, 0]
+
+
+@pytest.mark.parametrize("slips", [0, 0.5])
+def test_mistakes_are_gathered_beside_a_win_while_they_keep_coming(slips):
+    def act(messages, rng):
+        door = "green" if messages[-1].content == "opened" else "red"
+        return f"knock {rng.random()}" if rng.random() < slips else f"open {door}"
+
+    model = Scripted(act)
+    tree, _ = search(Doors(), 0, model, SearchSettings(wins=1, resamples=0, mistakes=9))
+    refused = sum(node.turn.outcome.refused for node in tree.nodes[1:])
+    assert 9 <= refused < 9 + 4 if slips else len(model.requests) == 4
+    assert [request.min_p for request in model.requests][1:4] == [0.02, 0, 0]
+
+
+@pytest.mark.parametrize("reward", [0, 0.6])
+def test_a_tree_that_shows_nothing_new_is_given_up_and_keeps_its_partial_reward(reward):
+    class Treadmill(Doors):
+        def start(self, task):
+            return SimpleNamespace(observation="go", step=lambda _: Outcome("still here", reward))
+
+    def grown(stall):
+        return search(Treadmill(), 0, Scripted(lambda *_: "walk"), SearchSettings(stall=stall))[0]
+
+    assert (grown(5).expansions, grown(0).expansions) == (1 + 5, 30)
+    assert [node.reward for node in grown(5).nodes if node.is_end] == [0.6] * bool(reward)
 
 
 def test_a_replay_that_diverges_is_counted():

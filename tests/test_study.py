@@ -12,6 +12,7 @@ PROJECT = Path(__file__).parents[1]
 def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(PROJECT)
     from studies.textcraft.__main__ import carry_on
+    from studies.textcraft.arms import Arms
     from studies.textcraft.records import Records
 
     plan = tomllib.loads((PROJECT / "studies/textcraft/study.toml").read_text())
@@ -23,15 +24,17 @@ def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
         "search": {"depth": 4, "expansions": 6, "width": 16, "min_p": 0},
         "train": {"learning_rate": 1e-2, "epochs": 1},
         "promote": {"tasks": "36"},
-        "eval": {"tasks": "0,140", "max_steps": 3},
+        "eval": {"tasks": "36", "max_steps": 3},
     }
+    plan["critics"] |= {"models": [tiny_model], "max_tokens": 4}
     records = Records(tmp_path)
-    carry_on(plan, tmp_path / "runs", records, Progress())
+    carry_on(Arms(plan, tmp_path / "runs", Progress()), records, "0,140")
     rows = (tmp_path / "results.csv").read_text().splitlines()
     assert rows[0] == "arm,seed,iteration,task,reward"
     assert len(rows) == len(set(rows)) == 1 + 2 * (1 + 3 * 2 + 1 + 3)
     assert list(tmp_path.glob("runs/default-0/checkpoints/iteration-1-*"))
     assert "| more-demos | 1 | 1 |" in records.table()
+    assert f"| {tiny_model} | 0 of " in records.critics_table()
 
-    carry_on(plan, tmp_path / "elsewhere", records, Progress())
+    carry_on(Arms(plan, tmp_path / "elsewhere", Progress()), records, "0,140")
     assert not (tmp_path / "elsewhere").exists()

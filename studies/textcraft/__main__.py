@@ -1,33 +1,40 @@
-"""Run the study, or go on with it, and print its table."""
+"""Run the study, or go on with it, and print its tables."""
 
 import argparse
 import tomllib
+from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
-from agent_r import Progress
 from agent_r.cli.progress import terminal_progress
+from studies.textcraft import critics
 from studies.textcraft.arms import Arms
 from studies.textcraft.records import Records
 
-HERE = Path(__file__).parent
+HERE, OUT = Path(__file__).parent, Path("runs/study")
 
 
-def carry_on(plan: dict, out: Path, records: Records, progress: Progress) -> None:
-    arms = Arms(plan, out, progress)
+def carry_on(arms: Arms, records: Records, tasks: str, only: Collection[str] = ()) -> None:
     for point in arms.points():
-        if not records.has(point):
-            progress.note(f"{point.arm}, seed {point.seed}, iteration {point.iteration}")
-            records.measure(point, *arms.reach(point))
+        if not records.has(point) and (not only or point.arm in {"start", *only}):
+            arms.progress.note(f"{point.arm}, seed {point.seed}, iteration {point.iteration}")
+            reached = arms.reach(point)
+            records.measure(point, reached, arms.player(reached.checkpoint, point.arm, tasks))
+    plan = arms.plan["critics"]
+    for name in plan["models"]:
+        if not records.has_verdicts(name) and (not only or "critics" in only):
+            arms.progress.note(f"critic {name}")
+            steps = list(islice(critics.known_steps(arms.first_trees()), plan["steps"]))
+            records.put_verdicts(name, critics.verdicts(name, steps, plan["max_tokens"]))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="arms, or `critics`; by default all")
     parser.add_argument("--rehearse", action="store_true", help="on validation tasks, in runs/")
-    plan, out = tomllib.loads((HERE / "study.toml").read_text()), Path("runs/study")
-    records = Records(HERE)
-    if parser.parse_args().rehearse:
-        plan["shared"]["eval"]["tasks"] = "validation"
-        records = Records(out := Path("runs/rehearsal"))
+    options = parser.parse_args()
+    records = Records(OUT / "rehearsal" if options.rehearse else HERE)
     with terminal_progress() as progress:
-        carry_on(plan, out, records, progress)
-    print(records.table())
+        arms = Arms(tomllib.loads((HERE / "study.toml").read_text()), OUT, progress)
+        carry_on(arms, records, "validation" if options.rehearse else "test", options.only)
+    print(records.table(), records.critics_table(), sep="\n\n")

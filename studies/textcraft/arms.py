@@ -1,14 +1,17 @@
-"""The arms of the study, each as a series of runs whose incumbents are to be measured."""
+"""The arms of the study, each as a run. None of them plays a test task."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent_r import Progress, Run
+from agent_r import Progress, Run, Usage
+from agent_r.core.seeds import digest
 from agent_r.runs.folder import RunFolder
-from agent_r.runs.records import Summary
+from agent_r.runs.iteration_folder import IterationFolder
+from agent_r.runs.timings import read_timings
 from agent_r.settings import flatten
 
 
@@ -20,6 +23,16 @@ class Point:
 
 
 @dataclass(frozen=True)
+class Reached:
+    """The incumbent at a point, and what has been spent since the warm start."""
+
+    checkpoint: str
+    generated_tokens: int = 0
+    updates: int = 0
+    minutes: float = 0
+
+
+@dataclass(frozen=True)
 class Arms:
     plan: dict[str, Any]
     out: Path
@@ -27,59 +40,86 @@ class Arms:
 
     def points(self) -> Iterator[Point]:
         """One seed of every arm comes before any second seed."""
-        rounds = range(1, self.plan["iterations"] + 1)
+        rounds, arms = range(1, self.plan["iterations"] + 1), self.plan["arms"]
         yield Point("start", 0, 0)
-        arms = self.plan["arms"]
         for seed in sorted({seed for arm in arms.values() for seed in arm["seeds"]}):
             for name in (name for name, arm in arms.items() if seed in arm["seeds"]):
-                for number in rounds:
-                    yield Point(name, seed, number)
-                    if (name, seed) == ("default", 0):  # these need its folder as it is now
-                        yield Point("more-demos", 0, number)
-                        yield from (Point(a, 0, 1) for a in self.plan["ablations"] if number == 1)
+                yield from (Point(name, seed, number) for number in rounds)
+            if seed == 0:
+                yield from (Point("more-demos", 0, number) for number in rounds)
+                yield from (Point(name, 0, 1) for name in self.plan["ablations"])
 
-    def reach(self, point: Point) -> tuple[Run, Summary | None]:
+    def reach(self, point: Point) -> Reached:
         """Do whatever is still needed for `point`. Finished work is not repeated."""
         if point.arm == "start":
-            return self._demonstrations_only("start", {}), None
+            return Reached(self._start().warm_start().checkpoint)
         if point.arm == "more-demos":
-            return self._more_demos(point.iteration), None
-        if point.arm in self.plan["ablations"]:
-            source, _ = self.reach(Point("default", 0, 1))
-            Run(source.path, self.plan["ablations"][point.arm]).revise(self.out / point.arm)
-            run = Run(self.out / point.arm, progress=self.progress)
-            return run, run.loop()
-        given = self.plan["arms"][point.arm].get("settings", {})
+            return self._more_demos(point.iteration)
+        ablation = self.plan["ablations"].get(point.arm)
+        given = ablation or self.plan["arms"][point.arm].get("settings", {})
         given = given | {"seed": point.seed, "iterations": point.iteration}
         run = self._run(f"{point.arm}-{point.seed}", given)
-        self._share_warm_start(run)
-        return run, run.loop()
+        self._begin(run, self.first_trees() if ablation else None)
+        summary, folder = run.loop(), RunFolder(run.path)
+        done = summary.iterations
+        revising = Usage.total(
+            usage
+            for each in done
+            for usage in (each.revision.critic.usage, each.revision.repair_usage)
+        )
+        trained = [folder.lineage(each.checkpoint) for each in done if each.checkpoint]
+        return Reached(
+            summary.checkpoint,
+            sum(each.collection.completion_tokens for each in done) + revising.completion_tokens,
+            sum(len(lineage.training.losses) for lineage in trained),
+            round(sum(each.seconds for each in done) / 60, 1),
+        )
+
+    def first_trees(self) -> IterationFolder:
+        self.reach(Point("default", 0, 1))
+        return RunFolder(self.out / "default-0").iteration(1)
+
+    def player(self, checkpoint: str, arm: str, tasks: str) -> Run:
+        """A run in which to score `checkpoint`, under the rules of play of its arm."""
+        own = self.plan["arms"].get(arm, {}).get("settings", {})
+        changes = {"model.name": checkpoint, "warm_start.demonstrations": None, "eval.tasks": tasks}
+        return self._run(f"scores/{digest(checkpoint)[:8]}", own | changes)
 
     def _run(self, name: str, changes: dict[str, Any]) -> Run:
         settings = dict([*flatten(self.plan["shared"]), *flatten(changes)])
         return Run(self.out / name, settings, progress=self.progress)
 
-    def _demonstrations_only(self, name: str, changes: dict[str, Any]) -> Run:
-        run = self._run(name, changes)
-        run.warm_start()
-        return run
+    def _start(self) -> Run:
+        return self._run("start", {"eval.tasks": self.plan["shared"]["promote"]["tasks"]})
 
-    def _share_warm_start(self, run: Run) -> None:
-        start, folder = self.reach(Point("start", 0, 0))[0], RunFolder(run.path)
+    def _begin(self, run: Run, trees: IterationFolder | None) -> None:
+        """Give a new run the warm start, its validation episodes, and perhaps trees."""
+        start, folder = self._start(), RunFolder(run.path)
+        start.warm_start()
+        start.evaluate()
         with folder.writing(run.settings):
-            if not folder.iterations():
-                for part in ("iterations", "checkpoints", "episodes"):
-                    if (start.path / part).exists():
-                        shutil.copytree(start.path / part, run.path / part, dirs_exist_ok=True)
+            if folder.iterations():
+                return
+            for part in ("iterations", "checkpoints", "episodes"):
+                shutil.rmtree(run.path / part, ignore_errors=True)
+                copy = os.link if part == "checkpoints" else shutil.copy
+                shutil.copytree(start.path / part, run.path / part, copy_function=copy)
+            if trees:
+                shutil.copytree(trees.path / "trees", folder.iteration(1).path / "trees")
 
-    def _more_demos(self, iteration: int) -> Run:
+    def _more_demos(self, iteration: int) -> Reached:
         """From the warm start, about as many updates as `default` has made by `iteration`."""
-        start = self.reach(Point("start", 0, 0))[0]
-        default, summary = self.reach(Point("default", 0, iteration))
-        names = [each.checkpoint for each in summary.iterations if each.checkpoint]
-        updates = sum(len(RunFolder(default.path).lineage(name).training.losses) for name in names)
+        start, wanted = self._start(), self.reach(Point("default", 0, iteration)).updates
         warm = start.warm_start()
         an_epoch = len(warm.lineage.training.losses) / start.settings.warm_start.epochs
-        epochs = max(1, round(updates / an_epoch))
-        changes = {"model.name": warm.checkpoint, "warm_start.epochs": epochs}
-        return self._demonstrations_only(f"more-demos-{iteration}", changes)
+        changes = {
+            "model.name": warm.checkpoint,
+            "warm_start.epochs": max(1, round(wanted / an_epoch)),
+            "warm_start.learning_rate": start.settings.train.peak_rate,
+        }
+        run = self._run(f"more-demos-{iteration}", changes)
+        trained = run.warm_start()
+        seconds = sum(read_timings(RunFolder(run.path).timings).values())
+        return Reached(
+            trained.checkpoint, 0, len(trained.lineage.training.losses), round(seconds / 60, 1)
+        )

@@ -7,49 +7,69 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 
-from agent_r import Run, Usage
+from agent_r import Run
 from agent_r.core.tasks import select_tasks
 from agent_r.envs.textcraft import TextCraft
 from agent_r.evaluate.episodes import PlayedEpisode, cut_failure
 from agent_r.evaluate.scores import bootstrap
+from agent_r.revise.agreement import Agreement
 from agent_r.runs.files import appearing
 from agent_r.runs.folder import RunFolder
-from agent_r.runs.records import Summary
+from agent_r.runs.records import BASE
 from agent_r.stages.evaluation import stored_episodes
-from studies.textcraft.arms import Point
+from studies.textcraft.arms import Point, Reached
 
 _DEPTHS = (1, 2, 3, 4)
+_COSTS = ("generated_tokens", "updates", "minutes")
 
 
 @dataclass(frozen=True)
 class Records:
-    """`results.csv` has a row an episode, and `measures.csv` a row a point."""
+    """A row of `results.csv` is an episode, of `measures.csv` a point, of `critics.csv` a step."""
 
     folder: Path
 
     def has(self, point: Point) -> bool:
         return any(_point(row) == point for row in self._read("measures"))
 
-    def measure(self, point: Point, run: Run, summary: Summary | None) -> None:
-        score, folder = run.evaluate(), RunFolder(run.path)
-        stored = stored_episodes(folder.episodes(folder.model_of(folder.open_iteration())))
-        episodes = [stored[task] for task in select_tasks([TextCraft()], run.settings.eval.tasks)]
-        continued = run.evaluate(prefixes=self._frozen_failures(episodes))
-        iterations = summary.iterations if summary else []
-        revising = Usage.total(
-            usage
-            for each in iterations
-            for usage in (each.revision.critic.usage, each.revision.repair_usage)
-        )
-        searched = sum(each.collection.completion_tokens for each in iterations)
+    def measure(self, point: Point, reached: Reached, player: Run) -> None:
+        score, tasks = player.evaluate(), select_tasks([TextCraft()], player.settings.eval.tasks)
+        stored = stored_episodes(RunFolder(player.path).episodes(BASE))
+        episodes = [stored[task] for task in tasks]
+        continued = player.evaluate(prefixes=self._frozen_failures(episodes))
         measures = {
             "loop_rate": round(score.loop_rate, 4),
             "revision_test": round(continued.score, 2),
-            "generated_tokens": searched + revising.completion_tokens,
-            "minutes": round(sum(each.seconds for each in iterations) / 60, 1),
+            **{name: getattr(reached, name) for name in _COSTS},
         }
-        self._put("results", point, [{"task": e.task, "reward": e.reward} for e in episodes])
-        self._put("measures", point, [measures])
+        rewards = [{"task": episode.task, "reward": episode.reward} for episode in episodes]
+        self._put("results", asdict(point), rewards)
+        self._put("measures", asdict(point), [measures])
+
+    def has_verdicts(self, critic: str) -> bool:
+        return any(row["critic"] == critic for row in self._read("critics"))
+
+    def put_verdicts(self, critic: str, verdicts: list[dict]) -> None:
+        self._put("critics", {"critic": critic}, verdicts)
+
+    def critics_table(self) -> str:
+        verdicts = defaultdict(list)
+        for row in self._read("critics"):
+            verdicts[row["critic"]].append((row["wrong"] == "True", row["label"]))
+        lines = []
+        for critic, judged in verdicts.items():
+            found, labels = Agreement.of(judged), [label for _, label in judged]
+            lines.append(
+                [
+                    critic,
+                    f"{found.wrong_blamed} of {found.wrong}",
+                    f"{found.sound_blamed} of {found.sound}",
+                    str(labels.count("unreadable")),
+                    f"{found.rate:.2f}",
+                ]
+            )
+        heads = ["critic", "wrong steps blamed", "sound steps blamed", "unreadable", "agreement"]
+        return _markdown(heads, lines)
 
     def table(self) -> str:
         """Markdown. Seeds are averaged within a task, and intervals are over tasks."""
@@ -59,10 +79,8 @@ class Records:
             rewards[row["arm"], row["iteration"]][int(row["task"])].append(float(row["reward"]))
         for row in self._read("measures"):
             measures[row["arm"], row["iteration"]].append(row)
-        names = ("loop_rate", "revision_test", "generated_tokens", "minutes")
+        names, lines = ("loop_rate", "revision_test", *_COSTS), []
         heads = ["arm", "iteration", "seeds", "score", "over start"]
-        lines = [[*heads, *(f"depth {depth}" for depth in _DEPTHS), *names]]
-        lines.append(["---"] * len(lines[0]))
         depth_of, start = TextCraft().depth, rewards["start", "0"]
         for key, rows in sorted(measures.items()):
             means = {task: fmean(seeds) for task, seeds in rewards[key].items()}
@@ -71,7 +89,7 @@ class Records:
             cells = [*key, str(len(rows)), _with_interval([*means.values()]), _with_interval(gains)]
             cells += [f"{100 * fmean(part):.0f}" if part else "-" for part in by_depth]
             lines.append(cells + [f"{fmean(float(row[n]) for row in rows):g}" for n in names])
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return _markdown([*heads, *(f"depth {depth}" for depth in _DEPTHS), *names], lines)
 
     def _frozen_failures(self, episodes: list[PlayedEpisode]) -> Path:
         """Cut once from the first point measured, which is `start`."""
@@ -88,9 +106,11 @@ class Records:
         path = self.folder / f"{name}.csv"
         return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
-    def _put(self, name: str, point: Point, values: list[dict]) -> None:
-        rows = [row for row in self._read(name) if _point(row) != point]
-        rows += [asdict(point) | value for value in values]
+    def _put(self, name: str, key: dict, values: list[dict]) -> None:
+        """In place of any rows that hold `key`."""
+        rows = [row for row in self._read(name) if any(row[k] != str(v) for k, v in key.items())]
+        rows += [key | value for value in values]
+        self.folder.mkdir(parents=True, exist_ok=True)
         with appearing(self.folder / f"{name}.csv") as partial, partial.open("w") as file:
             writer = csv.DictWriter(file, rows[-1], lineterminator="\n")
             writer.writeheader()
@@ -99,6 +119,10 @@ class Records:
 
 def _point(row: dict) -> Point:
     return Point(row["arm"], int(row["seed"]), int(row["iteration"]))
+
+
+def _markdown(heads: list[str], lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in [heads, ["---"] * len(heads), *lines])
 
 
 def _with_interval(values: list[float]) -> str:

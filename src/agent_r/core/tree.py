@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agent_r.core.protocols import Usage
-from agent_r.core.turns import Ending, Opening, Turn
+from agent_r.core.turns import Ending, Opening, Outcome, Turn
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,9 @@ class Tree:
         self.usage = Usage()
         self.expansions = self.env_steps = self.diverged = 0
         self.wins: list[Node] = []
+        self.stalled = 0
+        """Expansions since the last that took a step, with an answer, that was new to the tree."""
+        self._steps: set[tuple[str, Outcome]] = set()
         self.complete = False
         for event in events:
             self.apply(event)
@@ -110,6 +113,9 @@ class Tree:
                 self.nodes.append(parent.children[-1])
                 if turn.outcome.won:
                     self.wins.append(self.nodes[-1])
+            steps = {(t.action, t.outcome) for t in event.turns if not t.outcome.refused}
+            self.stalled = self.stalled + 1 if steps <= self._steps else 0
+            self._steps |= steps
             self.usage.add(event.usage)
             self.expansions += len(parent.turns) >= self.supplied
             self.env_steps += event.env_steps

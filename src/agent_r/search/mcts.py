@@ -1,7 +1,6 @@
 """Select, expand, back up. The next move depends on the tree alone, so a stored tree resumes."""
 
 import math
-from collections import Counter
 from collections.abc import AsyncIterator
 
 from agent_r.core.actor import Actor
@@ -33,6 +32,8 @@ async def _next_event(tree: Tree, actor: Actor, settings: SearchSettings) -> Eve
     for node in (node for win in tree.wins if may_sample for node in win.path()):
         if worth_resampling(node):
             return await _expand(node, actor, settings)
+    if may_sample and settings.guided and (node := _short_of_mistakes(tree, settings.mistakes)):
+        return await _expand(node, actor, settings, for_mistakes=True)
     if tree.root.visits >= settings.rollouts or _finished(tree.root):
         return tree.totals()
 
@@ -44,9 +45,23 @@ async def _next_event(tree: Tree, actor: Actor, settings: SearchSettings) -> Eve
         node = child
     if not node.children and (ending := _ending(node, tree.supplied, settings)):
         return RolledOut(node.id, ending)
+    if settings.guided and not tree.wins and 0 < settings.stall <= tree.stalled:
+        # A partial reward may still make a good path, but only one that has an end.
+        best = max((end.reward for end in tree.nodes if end.is_end), default=0)
+        return RolledOut(node.id, Ending.LOST) if node.reward > best else tree.totals()
     if not may_sample or 0 < settings.wins <= len(tree.wins):
         return tree.totals()
     return await _expand(node, actor, settings)
+
+
+def _short_of_mistakes(tree: Tree, wanted: int) -> Node | None:
+    """The least sampled node before the first win that still gives a mistake every two requests."""
+    path = tree.wins[0].path()[tree.supplied : -1] if tree.wins else []
+    found = {node: sum(child.turn.outcome.refused for child in node.children) for node in path}
+    paying = [node for node, count in found.items() if node.expansions < 2 * (count + 1)]
+    if sum(found.values()) >= wanted:
+        return None
+    return min(paying, key=lambda node: node.expansions, default=None)
 
 
 def _finished(node: Node) -> bool:
@@ -65,12 +80,9 @@ def _ending(node: Node, supplied: int, settings: SearchSettings) -> Ending | Non
 
 def _select(parent: Node, settings: SearchSettings, seed: str) -> Node:
     def promise(child: Node) -> tuple[bool, ...]:
-        action, outcome = child.turn.action, child.turn.outcome
-        twin = any(
-            other.turn.outcome == outcome for other in parent.children if other.id < child.id
-        )
-        repeated = any(turn.action == action or turn.outcome == outcome for turn in parent.turns)
-        return (outcome.won, not outcome.refused, not twin, not repeated)
+        outcome = child.turn.outcome
+        repeated = any(turn.action == child.turn.action for turn in parent.turns)
+        return (outcome.won, not outcome.refused, not repeated)
 
     def uct(child: Node) -> float:
         if not child.visits:
@@ -82,26 +94,28 @@ def _select(parent: Node, settings: SearchSettings, seed: str) -> Node:
     ranks = [(promise(child) if settings.guided else (), uct(child)) for child in unfinished]
     highest = max(ranks)
     best = [child for child, rank in zip(unfinished, ranks, strict=True) if rank == highest]
-    if settings.guided or len(best) == 1:  # guided siblings come in order of how often drawn
-        return best[0]
-    return max(best, key=lambda child: digest(seed, child.id))
+    return best[0] if len(best) == 1 else max(best, key=lambda child: digest(seed, child.id))
 
 
-async def _expand(node: Node, actor: Actor, settings: SearchSettings) -> Expanded:
+async def _expand(
+    node: Node, actor: Actor, settings: SearchSettings, for_mistakes: bool = False
+) -> Expanded:
+    """`for_mistakes` samples the tail too, and keeps only what is refused and so never trained."""
     simulator, actor.usage = actor.simulator, Usage()
     steps, diverged = simulator.steps, simulator.diverged
     moves: dict[object, Move] = {}
     known = {child.turn.action for child in node.children}
+    min_p = 0 if for_mistakes else settings.min_p
     proposed = await actor.propose(
-        node.turns, settings.width, settings.temperature, node.expansions, settings.min_p
+        node.turns, settings.width, settings.temperature, node.expansions, min_p
     )
     if settings.guided:  # an action keeps its most usual thought, since that may be trained on
-        actions, replies = Counter(move.action for move in proposed), Counter(proposed)
-        proposed.sort(key=lambda move: (-actions[move.action], -replies[move], len(move.thought)))
+        proposed = sorted(proposed, key=lambda move: (-proposed.count(move), len(move.thought)))
     for move in proposed:
         if move.action not in known:
             moves.setdefault(move.action if settings.guided else move, move)
     turns = [await simulator.play(node.turns, move) for move in moves.values()]
+    turns = [turn for turn in turns if turn.outcome.refused or not for_mistakes]
     return Expanded(
         node.id, turns, actor.usage, simulator.steps - steps, simulator.diverged - diverged
     )

@@ -27,8 +27,14 @@ class SearchSettings(Section):
     a refused or repeated step only when nothing else is left."""
     patience: NonNegativeInt = 2
     """With `guided`, a rollout is lost after more than this many refusals in a row."""
+    stall: NonNegativeInt = 12
+    """With `guided`, give up a tree without a win after this many requests in a row that bring only
+    refusals and steps that it already holds; 0 never does."""
     resamples: NonNegativeInt = 2
     """With `guided`, how often a node that keeps giving new refusals is sampled again: before
     search goes through one of them, and wherever the node leads to a win."""
+    mistakes: NonNegativeInt = 12
+    """With `guided`, go on sampling beside a tree's first win, without `min_p`, until this many
+    steps there have been refused or new ones become rare. These are the cheapest examples."""
     prefixes: str | None = None
     """A file of replies after which each task's search begins."""
