@@ -21,7 +21,7 @@ from agent_r.stages.training_processes import check_devices, launch
 from agent_r.stages.workspace import Workspace
 from agent_r.train import trackers
 from agent_r.train.chat_data import chats_to_mix, read_chats
-from agent_r.train.mixing import conversations_of, shortened, weighted
+from agent_r.train.mixing import conversations_of, weighted
 from agent_r.train.report import TrainingReport, Update
 from agent_r.train.settings import TrainSettings
 
@@ -110,8 +110,6 @@ async def fine_tune(
 ) -> Trained:
     """A checkpoint is named after its data, so more data makes a new one and loses none."""
     folder, source = workspace.folder, trainable(workspace, parent)
-    keys = [example.key for example in examples]
-    examples = [shortened(example, settings.turns_after_error) for example in examples]
     conversations = [*conversations_of(examples), *chats]
     data_hash = digest([digest(each.messages, sorted(each.trained)) for each in conversations])
     name = f"{f'iteration-{number}' if number else 'warm-start'}-{data_hash[:8]}"
@@ -139,7 +137,7 @@ async def fine_tune(
             iteration=number,
             data=dict(Counter([*(example.kind for example in examples), *["chat"] * len(chats)])),
             data_hash=data_hash,
-            example_ids=keys,
+            example_ids=[example.key for example in examples],
             settings=settings.model_dump(mode="json"),
             training=await _run(workspace, job, name, examples),
         )

@@ -28,13 +28,6 @@ def weighted(
     return mix
 
 
-def shortened(example: Example, turns_after_error: int) -> Example:
-    trained = [index for index, turn in enumerate(example.turns) if turn.loss]
-    if example.kind != "revision" or example.repaired or not 0 < turns_after_error < len(trained):
-        return example
-    return replace(example, turns=example.turns[: trained[turns_after_error - 1] + 1])
-
-
 def conversations_of(examples: Iterable[Example]) -> list[Conversation]:
     """A repeat gets a group of its own. In the same update, it would only rescale the mean."""
     seen, conversations = Counter[str](), []

@@ -41,9 +41,6 @@ class TrainSettings(Section):
     """Of the arithmetic; trained weights stay float32. `auto` is bfloat16 where it is native."""
     keep_history: bool = True
     """Keep the demonstrations and earlier iterations' examples in the mix."""
-    turns_after_error: NonNegativeInt = 0
-    """Train only so many turns of a revision example, unless it was repaired; 0 for all. The rest
-    repeats a good path, so the same time then teaches more corrections."""
     chat_data: str | None = None
     """General conversations to mix in: a ShareGPT or messages file."""
     agent_share: float = Field(default=0.2, gt=0, le=1)
