@@ -142,6 +142,16 @@ def test_loss_and_gradients_equal_flat_training(
         torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-6, rtol=1e-3)
 
 
+def test_trunks_give_the_same_gradient_in_bfloat16(tiny_model):
+    def gradient(**options):
+        trainer = Trainer(ModelSettings(name=tiny_model), TrainSettings(**options), seed=0)
+        trainer.accumulate_gradients(tree_rows())
+        return torch.cat([weight.grad.flatten() for weight in trainer.network.parameters()])
+
+    exact, rounded = gradient(precision="float32"), gradient(precision="bfloat16", pack_tokens=400)
+    assert (exact - rounded).norm() < 0.05 * exact.norm()
+
+
 def test_what_is_kept_for_the_backward_pass_grows_no_faster_than_the_row(tmp_path):
     name = save_model(tmp_path, max_position_embeddings=8192)
     trainer = Trainer(ModelSettings(name=name), TrainSettings(precision="float32"), seed=0)

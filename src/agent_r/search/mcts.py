@@ -32,8 +32,9 @@ async def _next_event(tree: Tree, actor: Actor, settings: SearchSettings) -> Eve
     for node in (node for win in tree.wins if may_sample for node in win.path()):
         if worth_resampling(node):
             return await _expand(node, actor, settings)
-    if may_sample and settings.guided and (node := _short_of_mistakes(tree, settings.mistakes)):
-        return await _expand(node, actor, settings, for_mistakes=True)
+    may_resample = may_sample and settings.guided and settings.resamples
+    if may_resample and (lacking := _short_of_mistakes(tree, settings.mistakes)):
+        return await _expand(lacking, actor, settings, for_mistakes=True)
     if tree.root.visits >= settings.rollouts or _finished(tree.root):
         return tree.totals()
 

@@ -34,7 +34,7 @@ class SearchSettings(Section):
     """With `guided`, how often a node that keeps giving new refusals is sampled again: before
     search goes through one of them, and wherever the node leads to a win."""
     mistakes: NonNegativeInt = 12
-    """With `guided`, go on sampling beside a tree's first win, without `min_p`, until this many
-    steps there have been refused or new ones become rare. These are the cheapest examples."""
+    """With `guided` and `resamples`, go on sampling beside a tree's first win, without `min_p`,
+    until this many steps there are refused or new ones become rare. These examples are cheap."""
     prefixes: str | None = None
     """A file of replies after which each task's search begins."""
