@@ -101,9 +101,9 @@ def test_mistakes_are_gathered_beside_a_win_while_they_keep_coming(slips):
         return f"knock {rng.random()}" if rng.random() < slips else f"open {door}"
 
     model = Scripted(act)
-    tree, _ = search(Doors(), 0, model, SearchSettings(wins=1, resamples=1, mistakes=9))
+    tree, _ = search(Doors(), 0, model, SearchSettings(wins=1, resamples=1, mistakes=20))
     refused = sum(node.turn.outcome.refused for node in tree.nodes[1:])
-    assert 9 <= refused < 9 + 4 if slips else len(model.requests) == 4
+    assert 20 <= refused < 20 + 4 if slips else len(model.requests) == 4
     assert [request.min_p for request in model.requests][-2:] == [0, 0]
     once, _ = search(Doors(), 0, model, SearchSettings(wins=1, resamples=0))
     assert max(node.expansions for node in once.nodes) == 1
