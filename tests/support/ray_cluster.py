@@ -44,6 +44,7 @@ def run_isolated(*command, timeout=600):
         env |= {
             "HOME": home,
             "RAY_TMPDIR": home,
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # or Ray often fails to start a client's server
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes every node's address 127.0.0.1
             "PYTHONPATH": os.pathsep.join([str(_TESTS), str(_TESTS.parent)]),
