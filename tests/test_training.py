@@ -188,6 +188,14 @@ def test_a_row_longer_than_a_pack_recomputes_its_activations(tiny_model):
     assert numbers_kept(1000) < numbers_kept(500) / 2
 
 
+def test_checkpointing_that_was_asked_for_is_never_skipped_in_silence(tiny_model):
+    settings = TrainSettings(activation_checkpointing=True)
+    trainer = Trainer(ModelSettings(name=tiny_model), settings, seed=0)
+    trainer.network.supports_gradient_checkpointing = False
+    with pytest.raises(ValueError, match="does not support"):
+        trainer.accumulate_gradients(tree_rows())
+
+
 def test_a_pack_holds_each_prefix_once():
     rows = tree_rows()
     (pack,) = make_packs(rows, 10**6)

@@ -85,8 +85,7 @@ class Trainer:
         """Of the mean loss over the whole batch's targets, which is returned."""
         team, targets, mean = self.team, sum(len(row.targets) for row in batch), 0.0
         packs = self._packs(divide(batch, team.size)[team.rank] if team.size > 1 else batch)
-        too_long = any(len(row.tokens) > self._settings.pack_tokens for row in batch)
-        self._recompute_activations(self._settings.activation_checkpointing or too_long)
+        self._choose_checkpointing(batch)
         # Processes exchange tensors during a pass, so all must make as many.
         packs += [_IDLE] * (team.most(len(packs)) - len(packs))
         for number, pack in enumerate(packs, 1):
@@ -128,8 +127,10 @@ class Trainer:
         network.to(self._saved_dtype).save_pretrained(folder)
         self.chat.tokenizer.save_pretrained(folder)
 
-    def _recompute_activations(self, wanted: bool) -> None:
-        if wanted and self.network.supports_gradient_checkpointing:
+    def _choose_checkpointing(self, batch: Sequence[Row]) -> None:
+        settings, possible = self._settings, self.network.supports_gradient_checkpointing
+        too_long = any(len(row.tokens) > settings.pack_tokens for row in batch)
+        if settings.activation_checkpointing or (too_long and possible):
             self.network.activation_checkpointing_enable({"use_reentrant": False})
             self.network.disable_input_require_grads()  # or a hook would be added every update
         else:
