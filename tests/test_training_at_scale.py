@@ -124,6 +124,10 @@ def test_a_save_point_is_not_used_when_damaged_or_under_other_settings(prepared)
     assert not progress.notes
 
 
+# As gloo's threads now and then do.
+ABORT_AT_SHUTDOWN = "import atexit, os\nif 'RANK' in os.environ: atexit.register(os.abort)"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "changes"),
@@ -133,7 +137,9 @@ def test_a_save_point_is_not_used_when_damaged_or_under_other_settings(prepared)
         ({"sharded": True, "lora_rank": 3, "activation_checkpointing": True}, {}),
     ],
 )
-def test_two_processes_give_the_weights_of_one(options, changes, prepared, tmp_path):
+def test_two_processes_give_the_weights_of_one(options, changes, prepared, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(ABORT_AT_SHUTDOWN)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     base = save_model(tmp_path / "model", **changes)
     one = prepared("one", base=base, **options | {"sharded": False}).train()
     assert_same_training(prepared("two", base=base, processes=2, **options).train(), one, base)

@@ -117,3 +117,6 @@ if __name__ == "__main__":
         with suppress(OSError):
             append_lines(Path(sys.argv[1]) / "errors.jsonl", [cause])
         raise
+    # gloo's threads outlive their group, and abort the process if they free a tensor while
+    # Python shuts down. Every file is closed by now.
+    os._exit(0)
