@@ -46,6 +46,16 @@ def test_a_loop_is_a_cycle_to_no_effect(actions, won, looped):
     assert episode(0, actions, won).looped == looped
 
 
+def test_loops_of_refusals_can_be_cut_short_without_changing_the_loop_rate(tmp_path):
+    def played(action, stop_loops):
+        settings = {"eval": {"tasks": "117", "max_steps": 9, "stop_loops": stop_loops}}
+        run = Run(tmp_path / f"{action}{stop_loops}", settings, model=Scripted(lambda *_: action))
+        return (result := run.evaluate()).steps, result.endings, result.loop_rate
+
+    assert played("get 1 sugar", True) == (3, {"lost": 1}, 1)
+    assert played("get 1 sugar", False) == played("get 1 sand", True) == (9, {"step_limit": 1}, 1)
+
+
 def test_the_gate_compares_task_by_task():
     before = [episode(task, "a", won=task < 10) for task in range(40)]
     after = [episode(task, "a", won=task < 20) for task in range(40)]

@@ -34,15 +34,21 @@ class PlayedEpisode:
     @property
     def looped(self) -> bool:
         """A short cycle came three times running, and was refused or never left."""
-        steps = [(turn.action, turn.outcome) for turn in self.turns[self.supplied :]]
-        for length in range(1, _LONGEST_CYCLE + 1):
-            for end in range(length * _REPEATS, len(steps) + 1):
-                cycle = steps[end - length : end]
-                if steps[end - length * _REPEATS : end] == cycle * _REPEATS and (
-                    end == len(steps) or all(outcome.refused for _, outcome in cycle)
-                ):
-                    return True
-        return False
+        played = self.turns[self.supplied :]
+        return bool(_cycle(played)) or any(_stuck(played[:end]) for end in range(len(played)))
+
+
+def _cycle(turns: Sequence[Turn]) -> Sequence[Turn]:
+    """The short cycle, if any, that `turns` end with three times running."""
+    steps = [(turn.action, turn.outcome) for turn in turns[-_LONGEST_CYCLE * _REPEATS :]]
+    for length in range(1, min(_LONGEST_CYCLE, len(steps) // _REPEATS) + 1):
+        if steps[-length * _REPEATS :] == steps[-length:] * _REPEATS:
+            return turns[-length:]
+    return []
+
+
+def _stuck(turns: Sequence[Turn]) -> bool:
+    return bool(cycle := _cycle(turns)) and all(turn.outcome.refused for turn in cycle)
 
 
 async def play_episode(
@@ -52,6 +58,9 @@ async def play_episode(
     turns = await simulator.replay(prefix[: settings.max_steps])
     supplied, reflections = len(turns), []
     while not (ending := ending_of(turns, settings.max_steps)):
+        if settings.stop_loops and _stuck(turns[supplied:]):
+            ending = Ending.LOST
+            break
         if not (moves := await actor.propose(turns, 1, settings.temperature)):
             ending = Ending.CONTEXT_LIMIT
             break

@@ -8,6 +8,8 @@ class EvalSettings(Section):
     """The tasks whose scores are reported. They steer nothing."""
     max_steps: PositiveInt = 100
     """The step limit of an episode."""
+    stop_loops: bool = False
+    """An episode is lost once a short cycle of actions has been refused three times running."""
     temperature: NonNegativeFloat = 0.0
     """0 is greedy."""
 

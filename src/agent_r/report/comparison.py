@@ -12,7 +12,7 @@ from agent_r.report.reader import Reader
 from agent_r.runs.records import BASE
 
 # Settings under which the same model would score differently.
-_CONDITIONS = ("eval.max_steps", "eval.temperature", "play.", "env_options.")
+_CONDITIONS = ("eval.max_steps", "eval.stop_loops", "eval.temperature", "play.", "env_options.")
 
 
 @dataclass(frozen=True)
