@@ -25,7 +25,7 @@ from benchmarks.peers import ContinuousBatching, Serial
 from benchmarks.result import Result
 
 TASKS = "validation"
-SEARCH = {"expansions": 4, "width": 4, "min_p": 0, "resamples": 0}
+SEARCH = {"expansions": 4, "width": 4, "min_p": 0, "stall": 0, "recombine": False}
 SERIAL_REQUESTS, PEER_TREES, UNIT = 10, 10, "s an expansion"
 # The best of the settings tried for each peer.
 BATCHING_TREES = 2

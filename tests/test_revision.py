@@ -65,6 +65,13 @@ def trained(actions):
     return [(action, True) for action in actions]
 
 
+def test_the_most_usual_mistakes_are_revised_first():
+    mistakes = [f"get 1 {name}" for name in ("sugar", "cake", "stick", "torch", "ladder")]
+    paths = [*([mistake] for mistake in mistakes), MAKE_SUGAR]
+    assert [example[0][0] for example in steps(revise(paths, max_revisions=2))] == mistakes[:2]
+    assert [example[0][0] for example in steps(revise(paths, rarest=3))] == mistakes[:3]
+
+
 @settings(max_examples=30)
 @given(
     seed=st.integers(0, 10**6),

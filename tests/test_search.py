@@ -1,36 +1,19 @@
-import asyncio
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from support.doors import Corridor, Doors
 from support.players import TEXTCRAFT, Scripted, WithoutSnapshots
+from support.trees import search, shape
 
 from agent_r import AgentRError, Outage, Outcome, Run
-from agent_r.core.actor import Actor
 from agent_r.core.context import fit_history
 from agent_r.core.errors import ContextOverflow
 from agent_r.core.grammar import read_move
-from agent_r.core.simulator import simulate
-from agent_r.core.tree import Planted, Tree
 from agent_r.core.turns import Ending, Opening, Turn
-from agent_r.search import SearchSettings, grow
+from agent_r.search import SearchSettings
 
 PAPER = SearchSettings(rollouts=8, depth=20, expansions=0, wins=0, guided=False)
-
-
-def search(env, task, model, settings, events=(), max_tokens=64):
-    async def run():
-        async with simulate(env, task) as simulator:
-            tree = Tree(Planted(env.name, task, simulator.opening, "test"), events)
-            actor = Actor(model, simulator, max_tokens, seed=0)
-            return tree, [event async for event in grow(tree, actor, settings)]
-
-    return asyncio.run(run())
-
-
-def shape(tree):
-    return [(node.turns, node.visits, node.ending) for node in tree.nodes]
 
 
 def test_one_request_an_expansion_and_one_step_an_action_sequence():

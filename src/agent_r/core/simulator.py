@@ -33,6 +33,7 @@ class Simulator:
     """
 
     opening: Opening
+    forkable: bool
 
     def __init__(
         self, env: Environment, task: int, stock_wait: bool = False, nearest_action: bool = False
@@ -119,12 +120,12 @@ class Simulator:
 
     async def _start(self) -> Opening:
         episode = self._episodes[self.root] = await self._call(self.env.start, self.task)
-        self._forkable = isinstance(episode, Forkable)
+        self.forkable = isinstance(episode, Forkable)
         return Opening(self.env.instructions, episode.observation)
 
     async def _step(self, state: State, action: str, midway: bool = False) -> State:
         episode = self._episodes[place := self._place(state)]
-        if self._forkable:
+        if self.forkable:
             episode = await self._call(cast(Forkable, episode).fork)
         else:
             del self._episodes[place]

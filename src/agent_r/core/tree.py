@@ -25,7 +25,19 @@ class Expanded:
     parent: int
     turns: list[Turn]
     usage: Usage
-    env_steps: int
+    env_steps: int = 0
+    diverged: int = 0
+    borrowed: bool = False
+    """The reply was written elsewhere in the tree. No model was asked."""
+
+
+@dataclass(frozen=True)
+class Recombined:
+    """An attempt to win with the replies known so far."""
+
+    route: list[Turn]
+    """Empty if it failed. The outcomes are those at the places that the replies come from."""
+    env_steps: int = 0
     diverged: int = 0
 
 
@@ -46,7 +58,7 @@ class Completed:
     diverged: int
 
 
-Event = Planted | Expanded | RolledOut | Completed
+Event = Planted | Expanded | Recombined | RolledOut | Completed
 
 
 @dataclass(eq=False, slots=True)
@@ -100,14 +112,25 @@ class Tree:
         self.stalled = 0
         """Expansions since the last that took a step, with an answer, that was new to the tree."""
         self._steps: set[tuple[str, Outcome]] = set()
+        self.route: list[Turn] = []
+        """Steps known to win, until a rollout has followed them."""
+        self.recombined_at = 0
+        """How many expansions there were at the latest attempt."""
         self.complete = False
         for event in events:
             self.apply(event)
 
+    @property
+    def start(self) -> Node:
+        """Where the supplied steps end."""
+        return self.nodes[self.supplied]
+
     def apply(self, event: Event) -> None:
         if isinstance(event, Expanded):
             parent = self.nodes[event.parent]
-            parent.expansions, parent.newest = parent.expansions + 1, len(parent.children)
+            if not event.borrowed:
+                parent.expansions, parent.newest = parent.expansions + 1, len(parent.children)
+                self.expansions += len(parent.turns) >= self.supplied
             for turn in event.turns:
                 parent.children.append(Node(len(self.nodes), parent, (*parent.turns, turn)))
                 self.nodes.append(parent.children[-1])
@@ -117,17 +140,19 @@ class Tree:
             self.stalled = self.stalled + 1 if steps <= self._steps else 0
             self._steps |= steps
             self.usage.add(event.usage)
-            self.expansions += len(parent.turns) >= self.supplied
-            self.env_steps += event.env_steps
-            self.diverged += event.diverged
+        elif isinstance(event, Recombined):
+            self.route, self.recombined_at = event.route, self.expansions
         elif isinstance(event, RolledOut):
             leaf = self.nodes[event.leaf]
-            leaf.ending = event.ending
+            leaf.ending, self.route = event.ending, []
             for node in leaf.path():
                 node.visits += 1
                 node.total_reward += leaf.reward
         elif isinstance(event, Completed):
             self.complete = True
+        if isinstance(event, Expanded | Recombined):
+            self.env_steps += event.env_steps
+            self.diverged += event.diverged
 
     def totals(self) -> Completed:
         return Completed(

@@ -35,8 +35,10 @@ def good_ends(tree: Tree, threshold: float) -> list[Node]:
     return sorted(ends, key=lambda node: (-node.reward, len(node.turns)))
 
 
-def nearest_pairs(tree: Tree, goods: list[Node], beta: float, rng: Random) -> Iterator[Pair]:
-    """Every bad path once before any comes twice, and different last actions first."""
+def nearest_pairs(
+    tree: Tree, goods: list[Node], beta: float, rng: Random, rarest: int = 0
+) -> Iterator[Pair]:
+    """Every bad path once before any comes twice. Usual mistakes and new last actions lead."""
     below: defaultdict[Node, list[tuple[Node, Node]]] = defaultdict(list)
     for good in goods:
         path = good.path()
@@ -59,14 +61,25 @@ def nearest_pairs(tree: Tree, goods: list[Node], beta: float, rng: Random) -> It
     bads = [node for node in tree.nodes[1:] if node.is_end or node.turn.outcome.refused]
     seen: Counter[str] = Counter()
     ranks = {}
-    for bad in rng.sample(bads, len(bads)):
-        ranks[bad] = seen[bad.turn.action]
+    rarity = _rarity(tree, {node for good in goods for node in good.path()})
+    bads = [bad for bad in bads if not 0 < rarest < rarity[bad]]
+    for bad in sorted(rng.sample(bads, len(bads)), key=rarity.__getitem__):
+        ranks[bad] = rarity[bad] + seen[bad.turn.action]
         seen[bad.turn.action] += 1
     sources = [partners(bad) for bad in sorted(ranks, key=ranks.__getitem__)]
     while sources:
         drawn = [(source, pair) for source in sources for pair in islice(source, 1)]
         yield from (pair for _, pair in drawn)
         sources = [source for source, _ in drawn]
+
+
+def _rarity(tree: Tree, good: set[Node]) -> dict[Node, int]:
+    """How unlikely play is to come to each node from a good path. Usual siblings come first."""
+    rarity = {tree.root: 0}
+    for parent in tree.nodes:
+        for place, child in enumerate(parent.children, 1):
+            rarity[child] = 0 if child in good else rarity[parent] + place
+    return rarity
 
 
 def published_pairs(

@@ -103,7 +103,8 @@ class Reviser:
         most = self.settings.max_revisions * _PAIRS_AN_EXAMPLE
         if self.settings.pairing == "published":
             return pairs.published_pairs(self.tree, goods, self.settings.beta, self._rng, most)
-        return islice(pairs.nearest_pairs(self.tree, goods, self.settings.beta, self._rng), most)
+        beta, rarest = self.settings.beta, self.settings.rarest
+        return islice(pairs.nearest_pairs(self.tree, goods, beta, self._rng, rarest), most)
 
     async def _add_good_examples(self, goods: list[Node]) -> None:
         if self.settings.pairing == "published":

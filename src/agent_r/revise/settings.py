@@ -22,6 +22,9 @@ class ReviseSettings(Section):
     pairing: Literal["fork", "published"] = "fork"
     """`fork` pairs a bad path with the good ones nearest to it and judges from where they part.
     `published` samples any two, judges from the first step, and keeps a path with no error."""
+    rarest: NonNegativeInt = 0
+    """With `fork`, leave out bad paths that are rarer than this; 0 keeps all. In a guided tree a
+    node's most usual reply counts 1, the next 2, and the steps after the fork add up."""
     replay: bool = True
     """Play every example in the environment, and keep it only if it holds."""
     repair_requests: NonNegativeInt = 32

@@ -142,7 +142,7 @@ class RunFolder:
                 shutil.copytree(source, partial / source.relative_to(self.path))
             for name in models:
                 copy = partial / "checkpoints" / name
-                shutil.copytree(self.checkpoint(name), copy, copy_function=_link_or_copy)
+                shutil.copytree(self.checkpoint(name), copy, copy_function=link_or_copy)
             origin = {"path": str(self.path), "settings": manifest.settings}
             pinned = {k: v for k, v in manifest.identities.items() if k.startswith(_UPSTREAM)}
             manifest = replace(
@@ -159,7 +159,7 @@ def stored_form(settings: Settings) -> dict[str, object]:
     return settings.model_dump(mode="json", exclude={"budget"})
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def link_or_copy(source: str, target: str) -> None:
     """Weights are large and never change, so they are shared where the file system allows."""
     try:
         os.link(source, target)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent_r.core.examples import Example, Preference
 from agent_r.core.tasks import Task
-from agent_r.core.tree import Completed, Event, Expanded, Planted, RolledOut, Tree
+from agent_r.core.tree import Completed, Event, Expanded, Planted, Recombined, RolledOut, Tree
 from agent_r.revise.reviser import Revised, Tally
 from agent_r.runs.files import (
     append_lines,
@@ -25,6 +25,7 @@ from agent_r.runs.records import Iteration
 class _TreeLine:
     planted: Planted | None = None
     expanded: Expanded | None = None
+    recombined: Recombined | None = None
     rolled_out: RolledOut | None = None
     completed: Completed | None = None
 
@@ -41,6 +42,7 @@ class _RevisedLine:
 _FIELDS = {
     Planted: "planted",
     Expanded: "expanded",
+    Recombined: "recombined",
     RolledOut: "rolled_out",
     Completed: "completed",
 }
@@ -70,10 +72,7 @@ class IterationFolder:
 
     def events(self, task: Task) -> list[Event]:
         lines = read_lines(self._file("trees", task), _TreeLine)
-        return [
-            line.planted or line.expanded or line.rolled_out or line.completed  # type: ignore[misc]
-            for line in lines
-        ]
+        return [next(filter(None, vars(line).values()), None) for line in lines]  # type: ignore[misc]
 
     def tree_from(self, task: Task, events: Sequence[Event]) -> Tree | None:
         """Reads no file, so it works on a machine that was only sent the events."""

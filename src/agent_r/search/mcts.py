@@ -2,24 +2,64 @@
 
 import math
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from agent_r.core.actor import Actor
 from agent_r.core.protocols import Usage
+from agent_r.core.reflection import with_reflection
 from agent_r.core.seeds import digest
-from agent_r.core.tree import Event, Expanded, Node, RolledOut, Tree
+from agent_r.core.tree import Completed, Event, Expanded, Node, Recombined, RolledOut, Tree
 from agent_r.core.turns import Ending, Move, ending_of
+from agent_r.search.recombine import along_route, find_route
 from agent_r.search.settings import SearchSettings
 
 
 async def grow(tree: Tree, actor: Actor, settings: SearchSettings) -> AsyncIterator[Event]:
     """Search until the tree is complete, yielding each event after it is applied."""
+    simulator = actor.simulator
     while not tree.complete:
+        steps, diverged = simulator.steps, simulator.diverged
         event = await _next_event(tree, actor, settings)
+        if isinstance(event, Expanded | Recombined):
+            steps, diverged = simulator.steps - steps, simulator.diverged - diverged
+            event = replace(event, env_steps=steps, diverged=diverged)
         tree.apply(event)
         yield event
 
 
 async def _next_event(tree: Tree, actor: Actor, settings: SearchSettings) -> Event:
+    simulator, may_sample = actor.simulator, not 0 < settings.expansions <= tree.expansions
+    if tree.route:
+        return await _follow_route(tree, actor, settings, may_sample)
+    possible = settings.guided and simulator.forkable and simulator.env.hides_nothing
+    news = not tree.wins and tree.expansions > tree.recombined_at
+    may_recombine = settings.recombine and possible and news
+    # An attempt takes many steps, so it waits until the tree has doubled or is about to end.
+    if not may_recombine or tree.expansions < 2 * tree.recombined_at:
+        event = await _explore(tree, actor, settings, may_sample)
+        if not (may_recombine and isinstance(event, Completed)):
+            return event
+    return Recombined(await find_route(tree, simulator, settings.depth))
+
+
+async def _follow_route(
+    tree: Tree, actor: Actor, settings: SearchSettings, may_sample: bool
+) -> Event:
+    """The model is asked at every step, which shows the mistakes that it would make there."""
+    simulator = actor.simulator
+    node, remaining = await along_route(tree, simulator)
+    if not remaining or ending_of(node.turns, settings.depth):
+        return RolledOut(node.id, ending_of(node.turns, settings.depth) or Ending.LOST)
+    if may_sample and not node.expansions:
+        return await _expand(node, actor, settings)
+    if any(child.turn.action == remaining[0].action for child in node.children):
+        return RolledOut(node.id, Ending.LOST)  # refused this time: the environment has changed
+    move = Move(simulator.env.read(remaining[0].reply).thought, remaining[0].action)
+    turn = await simulator.play(node.turns, with_reflection(move, ""))
+    return Expanded(node.id, [turn], Usage(), borrowed=True)
+
+
+async def _explore(tree: Tree, actor: Actor, settings: SearchSettings, may_sample: bool) -> Event:
     def worth_resampling(node: Node) -> bool:
         """It keeps turning up new mistakes, and was not itself reached by one."""
         fresh = any(child.turn.outcome.refused for child in node.children[node.newest :])
@@ -27,7 +67,6 @@ async def _next_event(tree: Tree, actor: Actor, settings: SearchSettings) -> Eve
         sound = depth == tree.supplied or (depth > tree.supplied and not node.turn.outcome.refused)
         return settings.guided and fresh and sound and node.expansions <= settings.resamples
 
-    may_sample = not 0 < settings.expansions <= tree.expansions
     # Beside a step known to win, every new mistake is an example.
     for node in (node for win in tree.wins if may_sample for node in win.path()):
         if worth_resampling(node):
@@ -103,7 +142,6 @@ async def _expand(
 ) -> Expanded:
     """`for_mistakes` samples the tail too, and keeps only what is refused and so never trained."""
     simulator, actor.usage = actor.simulator, Usage()
-    steps, diverged = simulator.steps, simulator.diverged
     moves: dict[object, Move] = {}
     known = {child.turn.action for child in node.children}
     min_p = 0 if for_mistakes else settings.min_p
@@ -117,6 +155,4 @@ async def _expand(
             moves.setdefault(move.action if settings.guided else move, move)
     turns = [await simulator.play(node.turns, move) for move in moves.values()]
     turns = [turn for turn in turns if turn.outcome.refused or not for_mistakes]
-    return Expanded(
-        node.id, turns, actor.usage, simulator.steps - steps, simulator.diverged - diverged
-    )
+    return Expanded(node.id, turns, actor.usage)

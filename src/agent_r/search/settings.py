@@ -25,6 +25,9 @@ class SearchSettings(Section):
     guided: bool = True
     """Use what the environment said: keep one reply an action, take a win at once, and go through
     a refused or repeated step only when nothing else is left."""
+    recombine: bool = True
+    """With `guided`, also try to win with the replies that a tree holds, in another order. Only
+    where the environment has snapshots and hides nothing."""
     patience: NonNegativeInt = 2
     """With `guided`, a rollout is lost after more than this many refusals in a row."""
     stall: NonNegativeInt = 12
