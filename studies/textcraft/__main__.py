@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from agent_r.cli.progress import terminal_progress
-from studies.textcraft import critics
+from studies.textcraft import critics, tables
 from studies.textcraft.arms import Arms
 from studies.textcraft.records import Records
 
@@ -37,4 +37,5 @@ if __name__ == "__main__":
     with terminal_progress() as progress:
         arms = Arms(tomllib.loads((HERE / "study.toml").read_text()), OUT, progress)
         carry_on(arms, records, "validation" if options.rehearse else "test", options.only)
-    print(records.table(), records.critics_table(), sep="\n\n")
+    tables.plot(records, records.folder / "scores.svg")
+    print(tables.scores(records), tables.differences(records), tables.critics(records), sep="\n\n")

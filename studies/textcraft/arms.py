@@ -1,6 +1,5 @@
 """The arms of the study, each as a run. None of them plays a test task."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 from agent_r import Progress, Run, Usage
 from agent_r.core.seeds import digest
-from agent_r.runs.folder import RunFolder
+from agent_r.runs.folder import RunFolder, link_or_copy
 from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.timings import read_timings
 from agent_r.settings import flatten
@@ -55,11 +54,11 @@ class Arms:
             return Reached(self._start().warm_start().checkpoint)
         if point.arm == "more-demos":
             return self._more_demos(point.iteration)
-        ablation = self.plan["ablations"].get(point.arm)
-        given = ablation or self.plan["arms"][point.arm].get("settings", {})
-        given = given | {"seed": point.seed, "iterations": point.iteration}
+        ablation = {"settings": self.plan["ablations"].get(point.arm), "shares_first_trees": True}
+        arm = self.plan["arms"].get(point.arm, ablation)
+        given = arm.get("settings", {}) | {"seed": point.seed, "iterations": point.iteration}
         run = self._run(f"{point.arm}-{point.seed}", given)
-        self._begin(run, self.first_trees() if ablation else None)
+        self._begin(run, self.first_trees(point.seed) if arm.get("shares_first_trees") else None)
         summary, folder = run.loop(), RunFolder(run.path)
         done = summary.iterations
         revising = Usage.total(
@@ -75,15 +74,18 @@ class Arms:
             round(sum(each.seconds for each in done) / 60, 1),
         )
 
-    def first_trees(self) -> IterationFolder:
-        self.reach(Point("default", 0, 1))
-        return RunFolder(self.out / "default-0").iteration(1)
+    def first_trees(self, seed: int = 0) -> IterationFolder:
+        first = RunFolder(self.out / f"default-{seed}").iteration(1)
+        if not first.decision():
+            self.reach(Point("default", seed, 1))
+        return first
 
     def player(self, checkpoint: str, arm: str, tasks: str) -> Run:
         """A run in which to score `checkpoint`, under the rules of play of its arm."""
         own = self.plan["arms"].get(arm, {}).get("settings", {})
         changes = {"model.name": checkpoint, "warm_start.demonstrations": None, "eval.tasks": tasks}
-        return self._run(f"scores/{digest(checkpoint)[:8]}", own | changes)
+        changes["env_options.textcraft.max_depth"] = None
+        return self._run(f"scores/{digest(checkpoint, tasks)[:8]}", own | changes)
 
     def _run(self, name: str, changes: dict[str, Any]) -> Run:
         settings = dict([*flatten(self.plan["shared"]), *flatten(changes)])
@@ -95,14 +97,14 @@ class Arms:
     def _begin(self, run: Run, trees: IterationFolder | None) -> None:
         """Give a new run the warm start, its validation episodes, and perhaps trees."""
         start, folder = self._start(), RunFolder(run.path)
-        start.warm_start()
-        start.evaluate()
         with folder.writing(run.settings):
             if folder.iterations():
                 return
+            start.warm_start()
+            start.evaluate()
             for part in ("iterations", "checkpoints", "episodes"):
                 shutil.rmtree(run.path / part, ignore_errors=True)
-                copy = os.link if part == "checkpoints" else shutil.copy
+                copy = link_or_copy if part == "checkpoints" else shutil.copy
                 shutil.copytree(start.path / part, run.path / part, copy_function=copy)
             if trees:
                 shutil.copytree(trees.path / "trees", folder.iteration(1).path / "trees")

@@ -9,7 +9,7 @@ from agent_r.core.seeds import seeded
 from agent_r.core.tree import Node, Tree
 from agent_r.models.local import LocalModel
 from agent_r.models.settings import ModelSettings
-from agent_r.revise.agreement import evidence
+from agent_r.revise.agreement import shuffled_evidence
 from agent_r.revise.pairs import good_ends
 from agent_r.revise.verdicts import Judge
 from agent_r.runs.iteration_folder import IterationFolder
@@ -28,11 +28,10 @@ def known_steps(iteration: IterationFolder) -> Iterator[Step]:
     """From each solved tree, as many refused steps as steps of its shortest win."""
     rng, tasks = seeded("critics"), iteration.tasks("trees")
     for tree in map(iteration.tree, rng.sample(tasks, len(tasks))):
-        known = evidence(tree, good_ends(tree, 1))
-        sides = {side: [node for node in known if known[node] is side] for side in (True, False)}
+        sides = shuffled_evidence(tree, good_ends(tree, 1), rng)
         count = min(_A_SIDE_OF_A_TREE, *map(len, sides.values()))
         for wrong, nodes in sides.items():
-            yield from (Step(tree, node, wrong) for node in rng.sample(nodes, count))
+            yield from (Step(tree, node, wrong) for node in nodes[:count])
 
 
 def verdicts(name: str, steps: list[Step], max_tokens: int) -> list[dict]:

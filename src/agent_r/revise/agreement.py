@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from random import Random
 
 from agent_r.core.tree import Node, Tree
 from agent_r.revise.verdicts import Label
@@ -14,6 +15,13 @@ def evidence(tree: Tree, goods: Sequence[Node]) -> dict[Node, bool]:
     known = dict.fromkeys(goods[0].path()[1:] if goods else (), False)
     outcomes = ((node, node.turn.outcome) for node in tree.nodes[1:])
     return known | {node: True for node, outcome in outcomes if outcome.refused or outcome.fatal}
+
+
+def shuffled_evidence(tree: Tree, goods: Sequence[Node], rng: Random) -> dict[bool, list[Node]]:
+    """The wrong steps under True and the sound ones under False, to sample from."""
+    known = evidence(tree, goods)
+    sides = {side: [node for node in known if known[node] is side] for side in (True, False)}
+    return {side: rng.sample(nodes, len(nodes)) for side, nodes in sides.items()}
 
 
 @dataclass(frozen=True)

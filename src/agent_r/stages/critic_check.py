@@ -6,9 +6,9 @@ from agent_r.core.concurrency import together
 from agent_r.core.progress import Share
 from agent_r.core.seeds import seeded
 from agent_r.core.tasks import Task
-from agent_r.core.tree import Tree
+from agent_r.core.tree import Node, Tree
 from agent_r.revise import pairs
-from agent_r.revise.agreement import Agreement, evidence
+from agent_r.revise.agreement import Agreement, shuffled_evidence
 from agent_r.revise.verdicts import Judge, Label, for_judge
 from agent_r.runs.files import read_record, write_record
 from agent_r.runs.iteration_folder import IterationFolder
@@ -28,27 +28,20 @@ async def check_critic(
     if agreement := stored_check(iteration):
         return agreement
     settings, rng = workspace.settings.revise, seeded(judge.seed, "check")
-    sample: dict[Task, tuple[Tree, dict[bool, list[int]]]] = {}
+    sample: dict[Task, tuple[Tree, dict[bool, list[Node]]]] = {}
     for task in rng.sample(tasks, len(tasks)):
         if len(sample) < _STEPS_A_SIDE and (tree := iteration.tree(task)):
             least = pairs.reward_to_reach(
                 tree, settings.alpha_at(iteration.number), settings.near_best
             )
             if goods := pairs.good_ends(tree, least):
-                known = evidence(tree, goods).items()
-                sides = {
-                    side: [n.id for n, wrong in known if wrong is side] for side in (True, False)
-                }
-                sample[task] = (
-                    tree,
-                    {side: rng.sample(ids, len(ids)) for side, ids in sides.items()},
-                )
+                sample[task] = tree, shuffled_evidence(tree, goods, rng)
     verdicts: dict[Task, list[tuple[bool, Label]]] = {}
 
     async def ask(task: Task, _: Share) -> None:
         tree, sides = sample[task]
         share = _STEPS_A_SIDE // len(sample)
-        steps = [(side, tree.nodes[id_]) for side, ids in sides.items() for id_ in ids[:share]]
+        steps = [(side, node) for side, nodes in sides.items() for node in nodes[:share]]
         env = workspace.envs[task.env]
         answers = await together(
             judge.judge(*for_judge(env, tree.opening, node.turns)) for _, node in steps

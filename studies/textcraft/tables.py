@@ -1,0 +1,122 @@
+"""The study's records as Markdown tables and a plot.
+
+Seeds are averaged within a task, and intervals are a bootstrap over tasks.
+"""
+
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+
+from agent_r.envs.textcraft import TextCraft
+from agent_r.evaluate.scores import bootstrap
+from agent_r.revise.agreement import Agreement
+from studies.textcraft.records import COSTS, Records
+
+_DEPTHS = (1, 2, 3, 4)
+_START = ("start", 0)
+
+Stage = tuple[str, int]
+"""An arm and an iteration."""
+
+
+def scores(records: Records) -> str:
+    played, continued = _rewards(records, "results"), _rewards(records, "revisions")
+    measures = defaultdict(list)
+    for row in records.read("measures"):
+        measures[row["arm"], int(row["iteration"])].append(row)
+    depth_of, lines = TextCraft().depth, []
+    for stage, rows in sorted(measures.items(), key=lambda item: (item[0] != _START, item[0])):
+        rewards = played[stage]
+        won = [sum(rewards[t] for t in rewards if depth_of(t) == depth) for depth in _DEPTHS]
+        lines.append(
+            [
+                *stage,
+                len(rows),
+                _with_interval([*rewards.values()]),
+                _difference(rewards, played[_START]),
+                " / ".join(f"{count:g}" for count in won),
+                f"{100 * fmean(continued[stage].values()):.1f}",
+                f"{fmean(float(row['loop_rate']) for row in rows):.0%}",
+                *(f"{fmean(float(row[name]) for row in rows):,.0f}" for name in COSTS),
+            ]
+        )
+    heads = ["arm", "iteration", "seeds", "score", "over `start`", "won, by depth", "revision test"]
+    return _markdown([*heads, "loop rate", *(name.replace("_", " ") for name in COSTS)], lines)
+
+
+def differences(records: Records) -> str:
+    """`default` less each other arm, at the last iteration and on the seeds that both have."""
+    points = {(row["arm"], int(row["iteration"]), row["seed"]) for row in records.read("measures")}
+    shared = defaultdict(lambda: defaultdict(set))
+    for arm, iteration, seed in points:
+        if arm != "default" and ("default", iteration, seed) in points:
+            shared[arm][iteration].add(seed)
+    lines = []
+    for arm, seeds in sorted(shared.items()):
+        last = max(seeds)
+        both = [_rewards(records, name, seeds[last]) for name in ("results", "revisions")]
+        lines.append([arm, last, *(_difference(r["default", last], r[arm, last]) for r in both)])
+    return _markdown(["`default` less", "iteration", "score", "revision test"], lines)
+
+
+def critics(records: Records) -> str:
+    verdicts = defaultdict(list)
+    for row in records.read("critics"):
+        verdicts[row["critic"]].append((row["wrong"] == "True", row["label"]))
+    lines = []
+    for critic, judged in verdicts.items():
+        found, labels = Agreement.of(judged), [label for _, label in judged]
+        lines.append(
+            [
+                critic,
+                f"{found.wrong_blamed} of {found.wrong}",
+                f"{found.sound_blamed} of {found.sound}",
+                labels.count("unreadable"),
+                f"{found.rate:.2f}",
+            ]
+        )
+    heads = ["critic", "wrong steps blamed", "sound steps blamed", "unreadable", "agreement"]
+    return _markdown(heads, lines)
+
+
+def plot(records: Records, to: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    titles = {"results": "Score", "revisions": "Revision test"}
+    for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        means = {stage: 100 * fmean(by.values()) for stage, by in _rewards(records, name).items()}
+        for arm in dict.fromkeys(arm for arm, _ in means if arm != "start"):
+            stages = [_START, *sorted(stage for stage in means if stage[0] == arm)]
+            axes.plot([number for _, number in stages], [*map(means.get, stages)], "o-", label=arm)
+        axes.set(title=title, xlabel="iteration", xticks=sorted({number for _, number in means}))
+        axes.set_ylim(bottom=0)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    # The same records then give the same file.
+    with rc_context({"svg.hashsalt": "study", "svg.fonttype": "none"}):
+        figure.savefig(to, metadata={"Date": None})
+
+
+def _rewards(
+    records: Records, name: str, seeds: set[str] | None = None
+) -> dict[Stage, dict[int, float]]:
+    found = defaultdict(lambda: defaultdict(list))
+    for row in records.read(name):
+        if not seeds or row["seed"] in seeds:
+            found[row["arm"], int(row["iteration"])][int(row["task"])].append(float(row["reward"]))
+    return {stage: {task: fmean(by[task]) for task in by} for stage, by in found.items()}
+
+
+def _difference(first: dict[int, float], second: dict[int, float]) -> str:
+    return _with_interval([first[task] - second[task] for task in first])
+
+
+def _with_interval(values: list[float]) -> str:
+    low, high = bootstrap(values)
+    return f"{100 * fmean(values):.1f} ({low:.1f} to {high:.1f})"
+
+
+def _markdown(heads: list[str], lines: list[list]) -> str:
+    rows = [heads, ["---"] * len(heads), *lines]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
