@@ -59,7 +59,7 @@ def work_in(folder):
     """Shared files have no fixed order, and a tree that goes on elsewhere replays some steps."""
     return {
         path.relative_to(folder): sorted(
-            re.sub(r'"env_steps":\d+', "", path.read_text()).split("\n")
+            re.sub(r',"env_steps":\d+', "", path.read_text()).split("\n")
         )
         for path in folder.glob("*/**/*.jsonl")
     }
