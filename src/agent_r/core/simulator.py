@@ -87,6 +87,13 @@ class Simulator:
             child = await self._step(state, turn.action)
         return child, child.outcome
 
+    async def states_along(self, start: State, turns: Iterable[Turn]) -> list[State]:
+        """`start`, and the state after each of `turns`."""
+        states = [start]
+        for turn in turns:
+            states.append((await self.advance(states[-1], turn))[0])
+        return states
+
     def opens_with(self, opening: Opening) -> bool:
         same = self.env.same(opening.observation, self.opening.observation)
         return same and opening.instructions == self.opening.instructions

@@ -20,9 +20,7 @@ async def drop_needless(simulator: Simulator, turns: Sequence[Turn], start: int)
 
     One that a later turn speaks of, or observes the effect of, is masked instead.
     """
-    kept, states = list(turns), [simulator.root]
-    for turn in turns:
-        states.append((await simulator.advance(states[-1], turn))[0])
+    kept, states = list(turns), await simulator.states_along(simulator.root, turns)
     # Going backwards, a step found needless stays out of later trials: of two equal ones, only
     # one can go.
     needed = kept[-1:]

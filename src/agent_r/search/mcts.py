@@ -48,8 +48,8 @@ async def _follow_route(
     """The model is asked at every step, which shows the mistakes that it would make there."""
     simulator = actor.simulator
     node, remaining = await along_route(tree, simulator)
-    if not remaining or ending_of(node.turns, settings.depth):
-        return RolledOut(node.id, ending_of(node.turns, settings.depth) or Ending.LOST)
+    if (ending := ending_of(node.turns, settings.depth)) or not remaining:
+        return RolledOut(node.id, ending or Ending.LOST)
     if may_sample and not node.expansions:
         return await _expand(node, actor, settings)
     if any(child.turn.action == remaining[0].action for child in node.children):

@@ -69,9 +69,7 @@ async def _cycle_through(
 
 
 async def _shortened(simulator: Simulator, start: State, route: Sequence[Turn]) -> list[Turn]:
-    states, needed = [start], list(route[-1:])
-    for turn in route[:-1]:
-        states.append((await simulator.advance(states[-1], turn))[0])
+    states, needed = await simulator.states_along(start, route[:-1]), list(route[-1:])
     for index in reversed(range(len(route) - 1)):
         if not await _wins(simulator, states[index], needed):
             needed.insert(0, route[index])
