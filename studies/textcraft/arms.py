@@ -58,9 +58,14 @@ class Arms:
         arm = self.plan["arms"].get(point.arm, ablation)
         given = arm.get("settings", {}) | {"seed": point.seed, "iterations": point.iteration}
         run = self._run(f"{point.arm}-{point.seed}", given)
-        self._begin(run, self.first_trees(point.seed) if arm.get("shares_first_trees") else None)
+        trees = self.first_trees(point.seed) if arm.get("shares_first_trees") else None
+        self._begin(run, trees)
         summary, folder = run.loop(), RunFolder(run.path)
         done = summary.iterations
+        seconds = sum(each.seconds for each in done)
+        if trees:  # they cost each arm that uses them, in time as in tokens
+            grower = RunFolder(self.out / f"default-{point.seed}")
+            seconds += read_timings(grower.timings)["Iteration 1: search"]
         revising = Usage.total(
             usage
             for each in done
@@ -71,7 +76,7 @@ class Arms:
             summary.checkpoint,
             sum(each.collection.completion_tokens for each in done) + revising.completion_tokens,
             sum(len(lineage.training.losses) for lineage in trained),
-            round(sum(each.seconds for each in done) / 60, 1),
+            round(seconds / 60, 1),
         )
 
     def first_trees(self, seed: int = 0) -> IterationFolder:

@@ -25,6 +25,10 @@ class Records:
 
     folder: Path
 
+    @property
+    def _failures(self) -> Path:
+        return self.folder / "failures.jsonl"
+
     def has(self, point: Point) -> bool:
         return any(_point(row) == point for row in self.read("measures"))
 
@@ -48,7 +52,7 @@ class Records:
 
     def _frozen_failures(self, episodes: list[PlayedEpisode]) -> Path:
         """Cut once from the first point measured, which is `start`."""
-        if not (path := self.folder / "failures.jsonl").exists():
+        if not (path := self._failures).exists():
             cuts = {episode.task: cut_failure(episode, seed=0) for episode in episodes}
             rows = [
                 {"task": t, "replies": [x.reply for x in cut]} for t, cut in cuts.items() if cut
@@ -56,6 +60,15 @@ class Records:
             with appearing(path) as partial:
                 partial.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return path
+
+    def failures_with_a_refusal(self) -> set[int]:
+        """The other failures were cut before any refusal, so a model may win without recovering."""
+        env, found = TextCraft(), set()
+        for failure in map(json.loads, self._failures.read_text().splitlines()):
+            episode = env.start(failure["task"])
+            if any(episode.step(env.read(reply).action).refused for reply in failure["replies"]):
+                found.add(failure["task"])
+        return found
 
     def read(self, name: str) -> list[dict]:
         path = self.folder / f"{name}.csv"

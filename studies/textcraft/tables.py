@@ -24,7 +24,7 @@ def scores(records: Records) -> str:
     measures = defaultdict(list)
     for row in records.read("measures"):
         measures[row["arm"], int(row["iteration"])].append(row)
-    depth_of, lines = TextCraft().depth, []
+    depth_of, refused, lines = TextCraft().depth, records.failures_with_a_refusal(), []
     for stage, rows in sorted(measures.items(), key=lambda item: (item[0] != _START, item[0])):
         rewards = played[stage]
         won = [sum(rewards[t] for t in rewards if depth_of(t) == depth) for depth in _DEPTHS]
@@ -36,12 +36,14 @@ def scores(records: Records) -> str:
                 _difference(rewards, played[_START]),
                 " / ".join(f"{count:g}" for count in won),
                 f"{100 * fmean(continued[stage].values()):.1f}",
+                f"{sum(continued[stage][task] for task in refused):g} of {len(refused)}",
                 f"{fmean(float(row['loop_rate']) for row in rows):.0%}",
                 *(f"{fmean(float(row[name]) for row in rows):,.0f}" for name in COSTS),
             ]
         )
     heads = ["arm", "iteration", "seeds", "score", "over `start`", "won, by depth", "revision test"]
-    return _markdown([*heads, "loop rate", *(name.replace("_", " ") for name in COSTS)], lines)
+    heads += ["won after a refusal", "loop rate", *(name.replace("_", " ") for name in COSTS)]
+    return _markdown(heads, lines)
 
 
 def differences(records: Records) -> str:
