@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from random import Random
 
 import pytest
@@ -10,6 +12,7 @@ from agent_r import AgentRError, Outcome, Progress
 from agent_r.core.context import fit_history
 from agent_r.core.examples import Example
 from agent_r.core.turns import Message, Opening, Turn
+from agent_r.models import cpu_linear
 from agent_r.models.chat_format import ChatFormat
 from agent_r.models.settings import ModelSettings
 from agent_r.train import packed_forward
@@ -140,6 +143,37 @@ def test_loss_and_gradients_equal_flat_training(
     assert any(ours.grad is not None and ours.grad.any() for ours, _ in pairs)
     for ours, theirs in pairs:
         torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-6, rtol=1e-3)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("rows", [(1, 37), (5,), (), (0,)])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_onednn_gives_the_gradients_of_the_default_kernel(rows, frozen):
+    def outcome(prepare):
+        torch.manual_seed(0)
+        layers = [torch.nn.Linear(24, 40).requires_grad_(not frozen), torch.nn.Linear(40, 8, False)]
+        prepare(network := torch.nn.Sequential(*layers))
+        output = network(given := torch.randn(*rows, 24, requires_grad=True))
+        output.square().sum().backward()
+        return output, given.grad, [weight.grad for weight in network.parameters()]
+
+    torch.testing.assert_close(outcome(cpu_linear.train_linear_layers), outcome(lambda _: None))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_kernels_for_old_lengths_are_let_go(tiny_model):
+    script = f"""
+import torch
+from agent_r.models import cpu_linear, weights
+head = weights.load_network({tiny_model!r}, torch.device("cpu"), torch.float32).lm_head
+cpu_linear.train_linear_layers(head)
+for rows in range(1, 200):
+    head(torch.ones(rows, head.in_features))
+with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON_CREATION):
+    head(torch.ones(1, head.in_features))
+"""
+    assert b"cache_miss" in subprocess.check_output([sys.executable, "-c", script])
 
 
 def test_trunks_give_the_same_gradient_in_bfloat16(tiny_model):

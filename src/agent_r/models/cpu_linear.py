@@ -4,6 +4,7 @@ Torch's default float32 kernel packs the weight matrix again on every call, whic
 decoding a few rows, and it leaves AVX-512 unused on AMD processors.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,46 @@ class _PackedLinear(nn.Module):
         self.offset = None if linear.bias is None else linear.bias.detach()
 
     def forward(self, rows: Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(rows, self.packed, self.offset, "none", [], "")
+        return _linear(rows, self.packed, self.offset)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Any:
+        ctx.save_for_backward(rows, weight)
+        return _linear(rows, weight)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        (rows, weight), (for_rows, for_weight) = ctx.saved_tensors, ctx.needs_input_grad
+        outputs, inputs = gradient.reshape(-1, len(weight)), rows.reshape(-1, weight.shape[1])
+        return (
+            _linear(gradient, weight.T) if for_rows else None,
+            _linear(outputs.T, inputs.T) if for_weight else None,
+        )
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+def _trained_forward(layer: nn.Linear, rows: Tensor) -> Any:
+    # oneDNN cannot sum over no rows, which is what an unchosen expert gets.
+    product = _Product.apply(rows, layer.weight) if rows.numel() else rows @ layer.weight.T
+    return product if layer.bias is None else product + layer.bias
+
+
+def default_kernel_is_slow() -> bool:
+    features = torch.cpu.get_capabilities()
+    is_amd = features.get("sse4a")
+    return bool(torch.backends.mkldnn.is_available() and is_amd and features.get("avx512_f"))
+
+
+def train_linear_layers(network: nn.Module) -> None:
+    """For float32 on the CPU. The layers keep their parameters."""
+    for layer in network.modules():
+        if type(layer) is nn.Linear:
+            layer.forward = partial(_trained_forward, layer)  # type: ignore[method-assign]
 
 
 def pack_linear_layers(network: nn.Module) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import hashlib
+import os
 import platform
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,10 @@ def load_network(name: str, device: torch.device, dtype: torch.dtype) -> Any:
         # Fresh pages for every large tensor cost a tenth of the time, so freed ones are kept.
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+    # Packs differ in length, and oneDNN keeps a kernel for each of the last 1,024 shapes. Strewn
+    # over the heap, those stop freed memory from being used again.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "128")
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, device_map=device, trust_remote_code=False

@@ -13,7 +13,7 @@ from agent_r.core.errors import AgentRError, ContextOverflow
 from agent_r.core.examples import Conversation
 from agent_r.core.progress import Progress, Share
 from agent_r.core.seeds import derive_seed, seeded
-from agent_r.models import weights
+from agent_r.models import cpu_linear, weights
 from agent_r.models.chat_format import ChatFormat
 from agent_r.models.settings import ModelSettings
 from agent_r.models.tree_attention import enable_tree_attention
@@ -45,6 +45,8 @@ class Trainer:
         self.chat = ChatFormat.load(model.name, model.template_args)
         # A network that is to be sharded need not fit one device.
         self.network = self._load(_CPU if self.team.sharded else device)
+        if device == _CPU and not self._bfloat16 and cpu_linear.default_kernel_is_slow():
+            cpu_linear.train_linear_layers(self.network)
         prepared = self.team.prepare(self.network, self._bfloat16)
         self._passes = Passes(prepared, self._query_group, self._bfloat16)
         self._trained = _trained_weights(self.network)
