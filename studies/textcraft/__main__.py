@@ -18,7 +18,7 @@ def carry_on(arms: Arms, records: Records, tasks: str, only: Collection[str] = (
     for point in arms.points():
         if not records.has(point) and (not only or point.arm in {"start", *only}):
             arms.progress.note(f"{point.arm}, seed {point.seed}, iteration {point.iteration}")
-            reached = arms.reach(point)
+            reached = arms.reach(point, records.updates())
             records.measure(point, reached, arms.player(reached.checkpoint, point.arm, tasks))
     plan = arms.plan["critics"]
     for name in plan["models"]:

@@ -1,7 +1,7 @@
 """The arms of the study, each as a run. None of them plays a test task."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,12 +48,14 @@ class Arms:
                 yield from (Point("more-demos", 0, number) for number in rounds)
                 yield from (Point(name, 0, 1) for name in self.plan["ablations"])
 
-    def reach(self, point: Point) -> Reached:
+    def reach(self, point: Point, known_updates: Mapping[Point, int] = {}) -> Reached:
         """Do whatever is still needed for `point`. Finished work is not repeated."""
         if point.arm == "start":
             return Reached(self._start().warm_start().checkpoint)
         if point.arm == "more-demos":
-            return self._more_demos(point.iteration)
+            matched = Point("default", 0, point.iteration)
+            updates = known_updates.get(matched) or self.reach(matched).updates
+            return self._more_demos(point.iteration, updates)
         ablation = {"settings": self.plan["ablations"].get(point.arm), "shares_first_trees": True}
         arm = self.plan["arms"].get(point.arm, ablation)
         given = arm.get("settings", {}) | {"seed": point.seed, "iterations": point.iteration}
@@ -114,14 +116,14 @@ class Arms:
             if trees:
                 shutil.copytree(trees.path / "trees", folder.iteration(1).path / "trees")
 
-    def _more_demos(self, iteration: int) -> Reached:
-        """From the warm start, about as many updates as `default` has made by `iteration`."""
-        start, wanted = self._start(), self.reach(Point("default", 0, iteration)).updates
+    def _more_demos(self, iteration: int, updates: int) -> Reached:
+        """From the warm start, the whole epochs that come nearest to `updates`."""
+        start = self._start()
         warm = start.warm_start()
         an_epoch = len(warm.lineage.training.losses) / start.settings.warm_start.epochs
         changes = {
             "model.name": warm.checkpoint,
-            "warm_start.epochs": max(1, round(wanted / an_epoch)),
+            "warm_start.epochs": max(1, round(updates / an_epoch)),
             "warm_start.learning_rate": start.settings.train.peak_rate,
         }
         run = self._run(f"more-demos-{iteration}", changes)

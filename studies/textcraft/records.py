@@ -32,6 +32,9 @@ class Records:
     def has(self, point: Point) -> bool:
         return any(_point(row) == point for row in self.read("measures"))
 
+    def updates(self) -> dict[Point, int]:
+        return {_point(row): int(row["updates"]) for row in self.read("measures")}
+
     def measure(self, point: Point, reached: Reached, player: Run) -> None:
         score, tasks = player.evaluate(), select_tasks([TextCraft()], player.settings.eval.tasks)
         stored = stored_episodes(RunFolder(player.path).episodes(BASE))
