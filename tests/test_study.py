@@ -34,9 +34,9 @@ def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
     assert rows[0] == "arm,seed,iteration,task,reward"
     assert len(rows) == len(set(rows)) == 1 + 2 * (1 + 3 * 2 + 1 + 3)
     assert list(tmp_path.glob("runs/default-0/checkpoints/iteration-1-*"))
-    assert "| more-demos | 1 | 1 |" in tables.scores(records)
+    assert "| more-demos | 1 | 0 |" in tables.scores(records)
     assert f"| {tiny_model} | 0 of " in tables.critics(records)
-    assert "| good-only | 1 | 0.0 (0.0 to 0.0) | 0.0 (0.0 to 0.0) |" in tables.differences(records)
+    assert "| good-only | 1 | 2 | 0.0 (0.0 to 0.0) | 0.0 (" in tables.differences(records)
     tables.plot(records, tmp_path / "scores.svg")
     assert "more-demos" in (tmp_path / "scores.svg").read_text()
 

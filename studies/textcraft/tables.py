@@ -4,6 +4,7 @@ Seeds are averaged within a task, and intervals are a bootstrap over tasks.
 """
 
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -22,16 +23,17 @@ Stage = tuple[str, int]
 def scores(records: Records) -> str:
     played, continued = _rewards(records, "results"), _rewards(records, "revisions")
     measures = defaultdict(list)
-    for row in records.read("measures"):
+    for row in sorted(records.read("measures"), key=lambda row: int(row["seed"])):
         measures[row["arm"], int(row["iteration"])].append(row)
     depth_of, refused, lines = TextCraft().depth, records.failures_with_a_refusal(), []
     for stage, rows in sorted(measures.items(), key=lambda item: (item[0] != _START, item[0])):
         rewards = played[stage]
+        by_seed = (_rewards(records, "results", {row["seed"]})[stage] for row in rows)
         won = [sum(rewards[t] for t in rewards if depth_of(t) == depth) for depth in _DEPTHS]
         lines.append(
             [
                 *stage,
-                len(rows),
+                ", ".join(f"{100 * fmean(each.values()):.0f}" for each in by_seed),
                 _with_interval([*rewards.values()]),
                 _difference(rewards, played[_START]),
                 " / ".join(f"{count:g}" for count in won),
@@ -41,24 +43,24 @@ def scores(records: Records) -> str:
                 *(f"{fmean(float(row[name]) for row in rows):,.0f}" for name in COSTS),
             ]
         )
-    heads = ["arm", "iteration", "seeds", "score", "over `start`", "won, by depth", "revision test"]
-    heads += ["won after a refusal", "loop rate", *(name.replace("_", " ") for name in COSTS)]
+    heads = ["arm", "iteration", "by seed", "score", "over `start`", "won, by depth"]
+    heads += ["revision test", "won after a refusal", "loop rate"]
+    heads += [name.replace("_", " ") for name in COSTS]
     return _markdown(heads, lines)
 
 
 def differences(records: Records) -> str:
-    """`default` less each other arm, at the last iteration and on the seeds that both have."""
-    points = {(row["arm"], int(row["iteration"]), row["seed"]) for row in records.read("measures")}
-    shared = defaultdict(lambda: defaultdict(set))
-    for arm, iteration, seed in points:
-        if arm != "default" and ("default", iteration, seed) in points:
-            shared[arm][iteration].add(seed)
+    """`default` less each other arm, on the seeds that both have."""
+    seeds = defaultdict(set)
+    for row in records.read("measures"):
+        seeds[row["arm"], int(row["iteration"])].add(row["seed"])
     lines = []
-    for arm, seeds in sorted(shared.items()):
-        last = max(seeds)
-        both = [_rewards(records, name, seeds[last]) for name in ("results", "revisions")]
-        lines.append([arm, last, *(_difference(r["default", last], r[arm, last]) for r in both)])
-    return _markdown(["`default` less", "iteration", "score", "revision test"], lines)
+    for stage in sorted(seeds):
+        ours = ("default", stage[1])
+        if stage != ours and (shared := seeds[stage] & seeds.get(ours, set())):
+            both = [_rewards(records, name, shared) for name in ("results", "revisions")]
+            lines.append([*stage, len(shared), *(_difference(r[ours], r[stage]) for r in both)])
+    return _markdown(["`default` less", "iteration", "seeds", "score", "revision test"], lines)
 
 
 def critics(records: Records) -> str:
@@ -87,12 +89,19 @@ def plot(records: Records, to: Path) -> None:
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     titles = {"results": "Score", "revisions": "Revision test"}
+    measured = records.read("measures")
+    arms = [*dict.fromkeys(row["arm"] for row in measured if row["arm"] != "start")]
     for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        means = {stage: 100 * fmean(by.values()) for stage, by in _rewards(records, name).items()}
-        for arm in dict.fromkeys(arm for arm, _ in means if arm != "start"):
-            stages = [_START, *sorted(stage for stage in means if stage[0] == arm)]
-            axes.plot([number for _, number in stages], [*map(means.get, stages)], "o-", label=arm)
-        axes.set(title=title, xlabel="iteration", xticks=sorted({number for _, number in means}))
+        start = _rewards(records, name)[_START]
+        for arm, seed in product(arms, sorted({row["seed"] for row in measured})):
+            played = _rewards(records, name, {seed})
+            line = {0: start} | {n: by for (of, n), by in sorted(played.items()) if of == arm}
+            if len(line) > 1:
+                means = [100 * fmean(rewards.values()) for rewards in line.values()]
+                style = f"C{arms.index(arm)}" + ("o-" if seed == "0" else "s--")
+                axes.plot([*line], means, style, label=f"{arm}, seed {seed}")
+        axes.set(title=title, xlabel="iteration")
+        axes.xaxis.get_major_locator().set_params(integer=True)
         axes.set_ylim(bottom=0)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     # The same records then give the same file.
