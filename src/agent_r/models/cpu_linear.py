@@ -44,8 +44,9 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 
 
 def _trained_forward(layer: nn.Linear, rows: Tensor) -> Any:
-    # oneDNN cannot sum over no rows, which is what an unchosen expert gets.
-    product = _Product.apply(rows, layer.weight) if rows.numel() else rows @ layer.weight.T
+    if not rows.numel():  # which is what an unchosen expert gets, and oneDNN cannot sum over
+        return nn.Linear.forward(layer, rows)
+    product = _Product.apply(rows, layer.weight)  # type: ignore[no-untyped-call]
     return product if layer.bias is None else product + layer.bias
 
 
