@@ -5,14 +5,14 @@ from random import Random
 
 import pytest
 import torch
-from support.tiny import TEMPLATES, make_tokenizer, save_model
+from support.tiny import DEVICE, TEMPLATES, make_tokenizer, save_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agent_r import AgentRError, Outcome, Progress
 from agent_r.core.context import fit_history
 from agent_r.core.examples import Example
 from agent_r.core.turns import Message, Opening, Turn
-from agent_r.models import cpu_linear
+from agent_r.models import cpu_linear, weights
 from agent_r.models.chat_format import ChatFormat
 from agent_r.models.settings import ModelSettings
 from agent_r.train import packed_forward
@@ -131,7 +131,7 @@ def test_loss_and_gradients_equal_flat_training(
     flat.network.set_attn_implementation("eager")
     targets, expected = sum(len(row.targets) for row in rows), 0.0
     for row in rows:
-        tokens = torch.tensor([row.tokens])
+        tokens = torch.tensor([row.tokens], device=DEVICE)
         labels = torch.full_like(tokens, -100)
         labels[0, row.targets] = tokens[0, row.targets]
         part = flat.network(input_ids=tokens, labels=labels, num_items_in_batch=targets).loss
@@ -184,6 +184,29 @@ def test_trunks_give_the_same_gradient_in_bfloat16(tiny_model):
 
     exact, rounded = gradient(precision="float32"), gradient(precision="bfloat16", pack_tokens=400)
     assert (exact - rounded).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "large", "expected"),
+    [
+        ("bfloat16", {}, False, torch.float32),
+        ("bfloat16", {}, True, torch.bfloat16),
+        ("bfloat16", {"lora_rank": 2}, False, torch.bfloat16),
+        ("auto", {"lora_rank": 2}, True, torch.float32),
+        ("auto", {"precision": "bfloat16"}, False, torch.bfloat16),
+    ],
+)
+def test_bfloat16_is_not_the_default_on_a_cpu_or_for_a_small_model(
+    dtype, options, large, expected, tiny_model, monkeypatch
+):
+    monkeypatch.setattr(weights, "has_bfloat16", lambda device: True)
+    if large:
+        monkeypatch.setattr("agent_r.train.trainer._FEWEST_WEIGHTS_FOR_BFLOAT16", 0)
+    model, seen = ModelSettings(name=tiny_model, device="cpu", dtype=dtype), set()
+    trainer = Trainer(model, TrainSettings(**options), seed=0)
+    trainer.network.lm_head.register_forward_hook(lambda *passed: seen.add(passed[-1].dtype))
+    trainer.accumulate_gradients(tree_rows())
+    assert seen == {expected}
 
 
 def test_what_is_kept_for_the_backward_pass_grows_no_faster_than_the_row(tmp_path):

@@ -38,7 +38,8 @@ class TrainSettings(Section):
     activation_checkpointing: bool = False
     """Trade about a third more time for much less memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the arithmetic; trained weights stay float32. `auto` is bfloat16 where it is native."""
+    """Of the arithmetic; trained weights stay float32. `auto` is bfloat16 where the model is and
+    the hardware has it, unless all weights of a model under 1B are trained."""
     keep_history: bool = True
     """Keep the demonstrations and earlier iterations' examples in the mix."""
     chat_data: str | None = None

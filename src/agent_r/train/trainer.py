@@ -25,6 +25,7 @@ from agent_r.train.settings import TrainSettings
 from agent_r.train.team import Team
 
 _MAX_GRADIENT_NORM = 1.0
+_FEWEST_WEIGHTS_FOR_BFLOAT16 = 10**9
 _CPU = torch.device("cpu")
 _IDLE = Pack([0], [0])
 """A pass that adds nothing to the loss."""
@@ -40,11 +41,17 @@ class Trainer:
         self.team = team or Team(weights.choose_device(model.device))
         device = self.team.device
         self._saved_dtype = weights.choose_dtype(model, device)
-        native = settings.precision == "auto" and weights.has_bfloat16(device)
-        self._bfloat16 = native or settings.precision == "bfloat16"
+        native = self._saved_dtype == torch.bfloat16 and weights.has_bfloat16(device)
+        self._bfloat16 = (
+            native if settings.precision == "auto" else settings.precision == "bfloat16"
+        )
         self.chat = ChatFormat.load(model.name, model.template_args)
         # A network that is to be sharded need not fit one device.
         self.network = self._load(_CPU if self.team.sharded else device)
+        if settings.precision == "auto" and not settings.lora_rank:
+            # Rounding hides the first updates from the forward pass, which cost a small model its
+            # gain. An adapter starts from zero, where nothing is hidden.
+            self._bfloat16 &= self.network.num_parameters() >= _FEWEST_WEIGHTS_FOR_BFLOAT16
         if device == _CPU and not self._bfloat16 and cpu_linear.default_kernel_is_slow():
             cpu_linear.train_linear_layers(self.network)
         prepared = self.team.prepare(self.network, self._bfloat16)
