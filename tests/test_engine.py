@@ -5,17 +5,20 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.tiny import make_network, make_tokenizer
+from support.tiny import DEVICE, make_network, make_tokenizer
 
 from agent_r import AgentRError, Request
 from agent_r.core.turns import Message
 from agent_r.models.chat_format import ChatFormat
+from agent_r.models.engine import attention
+from agent_r.models.engine.job import Job
 from agent_r.models.engine.plain import PlainEngine
 from agent_r.models.engine.prefix_cache import PrefixCache
 from agent_r.models.engine.sampling import Sampling, choose_tokens, uniform_draws
-from agent_r.models.engine.shared import SharedEngine
+from agent_r.models.engine.shared import ON_ACCELERATOR, SharedEngine
 from agent_r.models.local import LocalModel
 from agent_r.models.settings import ModelSettings
+from agent_r.models.weights import load_network
 
 CHAT = ChatFormat(make_tokenizer())
 ARCHITECTURES = {
@@ -31,7 +34,8 @@ ARCHITECTURES = {
 
 def network(architecture="llama"):
     # Large weights, so that the next token really depends on the whole context.
-    return make_network(architecture, initializer_range=0.2, **ARCHITECTURES[architecture][0])
+    changes = ARCHITECTURES[architecture][0]
+    return make_network(architecture, initializer_range=0.2, **changes).to(DEVICE)
 
 
 def local(architecture="llama", **settings):
@@ -63,7 +67,7 @@ def test_greedy_output_equals_plain_transformers(architecture):
     model, plain, expected = local(architecture), network(architecture), []
     assert type(model.engine) is ARCHITECTURES[architecture][1]
     for request in requests():
-        prompt = torch.tensor([CHAT.prompt(request.messages)])
+        prompt = torch.tensor([CHAT.prompt(request.messages)], device=DEVICE)
         output = plain.generate(
             prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=20, do_sample=False
         )
@@ -87,7 +91,7 @@ def test_guessing_ahead_changes_no_sample():
     def repetitive():
         biased = network()
         biased.lm_head.bias = torch.nn.Parameter(
-            torch.zeros(352).index_fill(0, torch.arange(70, 73), 15)
+            torch.zeros(352).index_fill(0, torch.arange(70, 73), 15).to(DEVICE)
         )
         return biased
 
@@ -95,6 +99,38 @@ def test_guessing_ahead_changes_no_sample():
     shared, plain = LocalModel(repetitive(), CHAT, ModelSettings(cache_gb=0.05), ""), local()
     plain.engine = PlainEngine(repetitive(), {CHAT.end_of_turn})
     assert sample(shared, batch) == sample(plain, batch)
+
+
+@pytest.mark.parametrize("most_keys", [1, 1000, 10**6])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_attention_in_batches_changes_no_sample(architecture, most_keys, monkeypatch):
+    monkeypatch.setattr(attention, "_MOST_KEYS_GATHERED", most_keys)
+    batch = requests(n=4, temperature=0.7)
+    batched, plain = local(architecture), local(architecture)
+    batched.engine.pace = ON_ACCELERATOR
+    batched.engine._workspace.fill_(torch.nan)  # as fresh memory may be
+    plain.engine = PlainEngine(network(architecture), {CHAT.end_of_turn})
+    assert sample(batched, batch) == sample(plain, batch)
+
+
+def test_bfloat16_chooses_tokens_that_float32_rates_best_or_nearly():
+    exact = network()
+    rounded = LocalModel(network().bfloat16(), CHAT, ModelSettings(cache_gb=0.05), "").engine
+    jobs = [Job(CHAT.prompt(request.messages), 1, 0, 20, 0) for request in requests()]
+    for job in jobs:
+        rounded.add(job)
+    while any(job.live for job in jobs):
+        rounded.step()
+    for job in jobs:
+        (reply,) = job.replies()
+        tokens = torch.tensor([[*job.prompt, *reply[:-1]]], device=DEVICE)
+        logits = exact(tokens).logits[0, -len(reply) :]
+        shortfall = logits.amax(1) - logits[range(len(reply)), reply]
+        assert shortfall.max() < 0.2 * logits.std()
+
+
+def test_no_kernel_is_fetched_from_the_hub(tiny_model):
+    assert not load_network(str(tiny_model), DEVICE, torch.float32).use_kernels
 
 
 def test_a_shared_prefix_is_computed_once():

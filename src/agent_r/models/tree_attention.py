@@ -49,10 +49,12 @@ def attend_in_blocks(
     scale: float | None,
 ) -> Tensor:
     blocks = zip(queries, keys, values, masks, strict=True)
-    return torch.cat([_attend(*block, scale) for block in blocks], dim=2)
+    return torch.cat([attend_masked(*block, scale) for block in blocks], dim=2)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+def attend_masked(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None
+) -> Tensor:
     # The CPU's fused kernel gains nothing from bfloat16, where plain products run three times as
     # fast. They keep their scores for the backward pass, so long rows stay with the fused kernel.
     unfused = query.shape[2] >= _FEWEST_UNFUSED_ROWS and key.shape[2] <= _MOST_UNFUSED_KEYS
@@ -63,8 +65,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: floa
 
 
 def additive_mask(visible: Any, group: int, like: Tensor) -> Tensor:
-    """From booleans shaped (tokens, keys), with a row for each query head of a group."""
-    seen = torch.from_numpy(visible).to(like.device).repeat_interleave(group, dim=0)
+    """From booleans shaped (..., tokens, keys), with a row for each query head of a group."""
+    seen = torch.from_numpy(visible).to(like.device).repeat_interleave(group, dim=-2)
     return like.new_zeros(seen.shape).masked_fill_(~seen, -torch.inf)
 
 

@@ -17,6 +17,8 @@ from agent_r.core.errors import AgentRError
 from agent_r.models.chat_format import cannot_load
 from agent_r.models.settings import ModelSettings
 
+NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False}
+"""Left to itself, transformers also fetches compiled kernels from the hub, and runs them."""
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -54,9 +56,12 @@ def load_network(name: str, device: torch.device, dtype: torch.dtype) -> Any:
     # over the heap, those stop freed memory from being used again.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "128")
+    if device.type == "cuda":
+        # It plans anew for each shape, and hardly any two of our passes have the same.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, device_map=device, trust_remote_code=False
+            name, dtype=dtype, device_map=device, **NO_REMOTE_CODE
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise cannot_load(name, error) from None

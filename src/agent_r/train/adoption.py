@@ -40,7 +40,11 @@ def _whole(output: Path, dtype: torch.dtype) -> Any:
     transformers.utils.logging.disable_progress_bar()
     load: Any = transformers.AutoModelForCausalLM.from_pretrained
     network, found = load(
-        output, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        output,
+        dtype=dtype,
+        use_safetensors=True,
+        output_loading_info=True,
+        **weights.NO_REMOTE_CODE,
     )
     if missing := found["missing_keys"]:  # which transformers would fill with random numbers
         raise ValueError(f"It lacks {len(missing)} weights, such as {min(missing)}.")

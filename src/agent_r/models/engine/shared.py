@@ -1,21 +1,31 @@
 """The engine for full-attention models: all requests in one pass, each prefix computed once."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from agent_r.core.errors import AgentRError
+from agent_r.models.engine.attention import in_batches, job_by_job
 from agent_r.models.engine.job import Feed, Job
 from agent_r.models.engine.prefix_cache import TOKEN_AXIS, PrefixCache
 from agent_r.models.engine.sampling import choose_tokens
-from agent_r.models.tree_attention import additive_mask, attend_in_blocks, logits_at
+from agent_r.models.tree_attention import Attend, logits_at
 
-_PROMPT_TOKENS_A_PASS = 1024
-_PROMPT_TOKENS_A_JOB = 256  # attention skips what lies after the chunk, so short chunks are cheap
 _WORTH_WAITING_FOR = 16
+
+
+class Pace(NamedTuple):
+    prompt_tokens_a_pass: int
+    prompt_tokens_a_job: int
+    """Attention skips what lies after the chunk, so short chunks are cheap."""
+    attention: Callable[[Tensor, dict[Job, Feed], int], Attend]
+
+
+ON_CPU = Pace(1024, 256, job_by_job)
+ON_ACCELERATOR = Pace(8192, 1024, in_batches)
 
 
 class SharedEngine:
@@ -31,6 +41,7 @@ class SharedEngine:
         self._workspace = torch.empty(
             (layers, 2, heads, slots, width), dtype=network.dtype, device=network.device
         )
+        self.pace = ON_CPU if self._workspace.is_cpu else ON_ACCELERATOR
         self.cache = PrefixCache(slots)
         self.computed_tokens = 0
         self._waiting: list[Job] = []
@@ -69,7 +80,10 @@ class SharedEngine:
         prefilling = [job for job in self._running if not job.decoding]
         backlog = sum(len(job.prompt) - job.prefilled for job in prefilling)
         for job in list(self._waiting):
-            if backlog >= _PROMPT_TOKENS_A_PASS or (start := self._free_region(job.size)) is None:
+            if (
+                backlog >= self.pace.prompt_tokens_a_pass
+                or (start := self._free_region(job.size)) is None
+            ):
                 return
             # Wait while another job computes a prefix that this one needs.
             ahead = self.cache.known(job.prompt) + _WORTH_WAITING_FOR
@@ -77,7 +91,7 @@ class SharedEngine:
                 continue
             job.start = start
             job.prefilled = self.cache.copy_prefix(job.prompt[:-1], self._region(job))
-            backlog += min(len(job.prompt) - job.prefilled, _PROMPT_TOKENS_A_JOB)
+            backlog += min(len(job.prompt) - job.prefilled, self.pace.prompt_tokens_a_job)
             prefilling.append(job)
             self._waiting.remove(job)
             self._running.append(job)
@@ -91,22 +105,22 @@ class SharedEngine:
         return start if start + size <= self._workspace.shape[TOKEN_AXIS] else None
 
     def _schedule(self) -> dict[Job, Feed]:
+        chunk = self.pace.prompt_tokens_a_job
         return {
-            job: job.feed_replies() if job.decoding else job.feed_prompt(_PROMPT_TOKENS_A_JOB)
+            job: job.feed_replies() if job.decoding else job.feed_prompt(chunk)
             for job in self._running
         }
 
     def _run(self, feeds: dict[Job, Feed]) -> list[list[int]]:
         tokens: list[int] = []
-        positions, wanted, slots, samplings = [], [], [], []  # type: ignore[var-annotated]
+        positions, wanted, samplings = [], [], []  # type: ignore[var-annotated]
         for job, feed in feeds.items():
             tokens += feed.tokens
             positions += feed.positions
-            slots += [job.start + slot for slot in feed.slots]
             wanted += range(len(tokens) - len(feed.draws), len(tokens))
             samplings += [job.sampling] * len(feed.draws)
         self.computed_tokens += len(tokens)
-        attend = self._attention(feeds, torch.tensor(slots, device=self._workspace.device))
+        attend = self.pace.attention(self._workspace, feeds, self._group)
         logits = logits_at(self._network, tokens, positions, wanted or [0], attend)
         if not wanted:
             return []
@@ -114,27 +128,6 @@ class SharedEngine:
         for row, values in enumerate(draw for feed in feeds.values() for draw in feed.draws):
             draws[row, : len(values)] = values
         return choose_tokens(logits, samplings, draws)
-
-    def _attention(self, feeds: dict[Job, Feed], slots: Tensor) -> Any:
-        """Write new state into the workspace, then attend job by job to views of it."""
-        rows = [len(feed.tokens) * self._group for feed in feeds.values()]
-        masks = [
-            additive_mask(feed.visible, self._group, self._workspace) for feed in feeds.values()
-        ]
-        regions = [
-            self._workspace.narrow(TOKEN_AXIS, job.start, feed.visible.shape[1])
-            for job, feed in feeds.items()
-        ]
-        keys, values = (
-            list(zip(*(region[:, part : part + 1].unbind() for region in regions), strict=True))
-            for part in (0, 1)
-        )
-
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-            self._workspace[layer].index_copy_(2, slots, torch.cat([key, value]))
-            return attend_in_blocks(query.split(rows, 2), keys[layer], values[layer], masks, scale)
-
-        return attend
 
     def _region(self, job: Job) -> Tensor:
         return self._workspace.narrow(TOKEN_AXIS, job.start, job.size)
