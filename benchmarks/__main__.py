@@ -6,7 +6,17 @@ from importlib import import_module
 from pathlib import Path
 
 USUAL = ("search", "training", "remote", "costs")
-ON_REQUEST = ("wins", "width", "memory", "commands", "viewer", "sciworld", "webshop", "cluster")
+ON_REQUEST = (
+    "gpu",
+    "wins",
+    "width",
+    "memory",
+    "commands",
+    "viewer",
+    "sciworld",
+    "webshop",
+    "cluster",
+)
 OUT = Path("runs/bench")
 
 

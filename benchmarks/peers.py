@@ -12,12 +12,12 @@ from agent_r.models.chat_format import ChatFormat
 class Serial(Model):
     """One `generate` for each candidate, from the whole prompt."""
 
-    def __init__(self, name: str, dtype: str) -> None:
+    def __init__(self, name: str, dtype: str, device: str = "cpu") -> None:
         self.chat = ChatFormat.load(name, {})
-        self.network = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+        self.network = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device)
 
     async def sample(self, request: Request) -> Completion:
-        prompt = torch.tensor([self.chat.prompt(request.messages)])
+        prompt = torch.tensor([self.chat.prompt(request.messages)], device=self.network.device)
         options = {"max_new_tokens": request.max_tokens, "do_sample": True, "top_k": 0}
         outputs = [
             self.network.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
@@ -32,13 +32,15 @@ class Serial(Model):
 class ContinuousBatching(Serial):
     """transformers' own batching, with small pages so that short turns are reused."""
 
-    def __init__(self, name: str, dtype: str, width: int) -> None:
-        super().__init__(name, dtype)
+    def __init__(self, name: str, dtype: str, width: int, device: str = "cpu", **cache) -> None:
+        super().__init__(name, dtype, device)
         sampling = GenerationConfig(
             do_sample=True, top_k=0, num_return_sequences=width, eos_token_id=self.chat.end_of_turn
         )
-        cache = ContinuousBatchingConfig(page_size=16, num_blocks=2048, max_batch_tokens=512)
-        self.manager = self.network.init_continuous_batching(sampling, cache)
+        config = ContinuousBatchingConfig(
+            **{"page_size": 16, "num_blocks": 2048, "max_batch_tokens": 512} | cache
+        )
+        self.manager = self.network.init_continuous_batching(sampling, config)
         self.manager.start()
 
     async def sample(self, request: Request) -> Completion:

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 import torch
 from support.tiny import DEVICE, TEMPLATES, make_tokenizer, save_model
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agent_r import AgentRError, Outcome, Progress
@@ -15,7 +16,7 @@ from agent_r.core.turns import Message, Opening, Turn
 from agent_r.models import cpu_linear, weights
 from agent_r.models.chat_format import ChatFormat
 from agent_r.models.settings import ModelSettings
-from agent_r.train import packed_forward
+from agent_r.train import ancestor_attention, packed_forward
 from agent_r.train.chat_data import chats_to_mix, read_chats
 from agent_r.train.encoding import Row, encode
 from agent_r.train.packing import make_packs, nest_packs
@@ -122,7 +123,7 @@ def tree_rows():
 def test_loss_and_gradients_equal_flat_training(
     architecture, changes, options, copies_kept, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(packed_forward, "_MOST_COPIES_KEPT", copies_kept)
+    monkeypatch.setattr(ancestor_attention, "_MOST_COPIES_KEPT", copies_kept)
     name = save_model(tmp_path, architecture=architecture, initializer_range=0.1, **changes)
     settings, rows = TrainSettings(precision="float32", **options), tree_rows()
     packed, flat = (Trainer(ModelSettings(name=name), settings, seed=0) for _ in range(2))
@@ -176,14 +177,38 @@ with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON_CREATION):
     assert b"cache_miss" in subprocess.check_output([sys.executable, "-c", script])
 
 
-def test_trunks_give_the_same_gradient_in_bfloat16(tiny_model):
-    def gradient(**options):
-        trainer = Trainer(ModelSettings(name=tiny_model), TrainSettings(**options), seed=0)
-        trainer.accumulate_gradients(tree_rows())
-        return torch.cat([weight.grad.flatten() for weight in trainer.network.parameters()])
+def gradient(name, **options):
+    trainer = Trainer(ModelSettings(name=name), TrainSettings(**options), seed=0)
+    trainer.accumulate_gradients(tree_rows())
+    return torch.cat([weight.grad.flatten() for weight in trainer.network.parameters()])
 
-    exact, rounded = gradient(precision="float32"), gradient(precision="bfloat16", pack_tokens=400)
+
+@pytest.mark.parametrize("pack_tokens", [1, 400, 4096])
+def test_packs_and_trunks_give_the_same_gradient_in_bfloat16(pack_tokens, tmp_path):
+    name = save_model(tmp_path, initializer_range=0.1)
+    exact = gradient(name, precision="float32")
+    rounded = gradient(name, precision="bfloat16", pack_tokens=pack_tokens)
     assert (exact - rounded).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize("pack_tokens", [1, 400, 4096])
+def test_chains_give_the_gradient_of_blocks(pack_tokens, tmp_path, monkeypatch):
+    """The flash kernel needs a GPU, where the test above runs it. Here it is spelt out."""
+
+    def flash(query, key, value, rows, columns, most_rows, most_columns, window_size, **options):
+        rows, columns = rows.diff().tolist(), columns.diff().tolist()
+        assert (most_rows, most_columns, window_size) == (max(rows), max(columns), (-1, 0))
+        by_head = (tensor.transpose(0, 1) for tensor in (query, key, value))
+        causal = (torch.ones(n, m).tril(m - n) for n, m in zip(rows, columns, strict=True))
+        mask = torch.block_diag(*causal).bool().to(DEVICE)
+        return scaled_dot_product_attention(*by_head, mask, **options).transpose(0, 1)
+
+    name = save_model(tmp_path, initializer_range=0.1)
+    expected = gradient(name, precision="float32", pack_tokens=pack_tokens)
+    monkeypatch.setattr(ancestor_attention, "_has_flash_kernel", lambda like: True)
+    monkeypatch.setattr(ancestor_attention, "varlen_attn", flash)
+    chained = gradient(name, precision="float32", pack_tokens=pack_tokens)
+    torch.testing.assert_close(chained, expected, atol=2e-6, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +303,7 @@ def test_a_checkpoint_has_learnt_and_loads_with_plain_from_pretrained(
     lora_rank, tiny_model, tmp_path
 ):
     settings = TrainSettings(epochs=30, learning_rate=1e-2, lora_rank=lora_rank)
-    trainer = Trainer(ModelSettings(name=tiny_model), settings, seed=0)
+    trainer = Trainer(ModelSettings(name=tiny_model, dtype="float32"), settings, seed=0)
     report = trainer.fit([CONVERSATION], 64, Progress())
     trainer.save(tmp_path)
 

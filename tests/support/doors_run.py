@@ -13,7 +13,7 @@ from support.doors import Doors
 
 def settings(model):
     return {
-        "model": {"name": model, "cache_gb": 0.05},
+        "model": {"name": model, "cache_gb": 0.05, "dtype": "float32"},
         "iterations": 2,
         "concurrency": 4,
         "play.max_tokens": 12,

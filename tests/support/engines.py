@@ -82,7 +82,7 @@ class _EngineHandler(_Handler):
 
 def adapter_settings(engine, weights, **changes):
     return {
-        "model": {"name": "fake", "base_url": engine.url},
+        "model": {"name": "fake", "base_url": engine.url, "dtype": "float32"},
         "server.adapters": True,
         "train": {"base": weights, "lora_rank": 2, "epochs": 1, "learning_rate": 0.05},
         "train.precision": "float32",

@@ -1,1 +1,1 @@
-"""Supervised fine-tuning. Only `trainer`, `team`, `packed_forward` and `adoption` import torch."""
+"""Supervised fine-tuning. Its settings, report, encoding, packing and mixing need no torch."""
