@@ -127,6 +127,16 @@ def test_default_splits_hold_a_tenth_each_and_stay_as_tasks_are_added():
     assert len({task % 10 for task in many.tasks("test")}) == 10
 
 
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Env:
+        start = print
+
+        def tasks(self, split: NotImported) -> NotImported:  # noqa: F821
+            return {"train": [1], "validation": [2], "test": [3], None: [1, 2, 3]}[split]
+
+    assert list(OwnEnvironment(Env(), "env").tasks("validation")) == [2]
+
+
 @pytest.mark.parametrize(
     ("code", "complaint"),
     [

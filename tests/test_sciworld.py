@@ -265,7 +265,7 @@ def test_gold_paths_of_all_kinds_reach_100_in_one_small_jvm():
     async def play_all():
         paths = [env.solve(task) for task in firsts]
         assert all(env.read(env.write(move)) == move for path in paths for move in path)
-        ends = await asyncio.gather(*map(played, [env] * 23, firsts, paths))
+        ends = await asyncio.gather(*map(played, [env] * 23, firsts, paths, strict=True))
         (jvm,) = java_under(psutil.Process(env.pool.jvms[0].process.group))
         assert jvm.memory_info().rss < 500e6
         return [turns[-1].outcome.reward for turns in ends]
@@ -308,7 +308,7 @@ def test_games_that_share_a_jvm_go_word_for_word_as_they_do_alone():
         paths = [env.solve(task) for task in tasks]
         alone = [await played(env, task, path) for task, path in zip(tasks, paths, strict=True)]
         env.close()
-        assert await asyncio.gather(*map(played, [env] * 5, tasks, paths)) == alone
+        assert await asyncio.gather(*map(played, [env] * 5, tasks, paths, strict=True)) == alone
 
     run_and_close(env, compare())
 

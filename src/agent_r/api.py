@@ -7,7 +7,7 @@ from copy import copy
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_r.core.errors import AgentRError, Outage, enough_room
 from agent_r.core.examples import Example
@@ -39,7 +39,6 @@ from agent_r.stages import collection, evaluation, exporting, importing, revisio
 from agent_r.stages.warm_start import warm_start
 from agent_r.stages.workspace import Workspace
 
-T = TypeVar("T")
 AnyPath = str | PathLike[str]
 
 
@@ -166,7 +165,7 @@ class Run:
     def _latest(self) -> IterationFolder:
         return (self._folder.iterations() or [self._folder.iteration(1)])[-1]
 
-    def _branch(self, out: AnyPath | None, inputs: str) -> "Run":
+    def _branch(self, out: AnyPath | None, inputs: str) -> Run:
         """This run or a new one in `out`, with the settings that made its `inputs` unchanged."""
         settled = ("search", "warm_start", "env_options") + ("revise", "play") * (
             inputs == "examples"
@@ -182,13 +181,13 @@ class Run:
             raise AgentRError(f"{run.path} holds another run. Give --out a new or empty folder.")
         return run
 
-    def _moved_to(self, folder: Path) -> "Run":
+    def _moved_to(self, folder: Path) -> Run:
         run = copy(self)
         run._folder = RunFolder(folder)
         run._named = set(Approvals(self.path, self.settings, self._named).granted())
         return run
 
-    def _write(self, work: Callable[[Workspace], Awaitable[T]]) -> T:
+    def _write[T](self, work: Callable[[Workspace], Awaitable[T]]) -> T:
         approvals = Approvals(self.path, self.settings, self._named)
         progress = Timed(self._progress, self._folder.timings)
         workspace = Workspace(
@@ -210,7 +209,7 @@ class Run:
             return _block_on(guarded())
 
 
-def _block_on(coroutine: Coroutine[Any, Any, T]) -> T:
+def _block_on[T](coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         asyncio.get_running_loop()
     except RuntimeError:

@@ -31,7 +31,7 @@ def why_not():
         return "Ray is not installed"
     try:
         subprocess.run([*_ISOLATE, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return "`unshare` and `ip` cannot make a network namespace, and Ray starts only in one"
     return None
 

@@ -28,7 +28,7 @@ FAILED, OUT_OF_BUDGET, INTERRUPTED = 1, 3, 130
 
 
 @contextmanager
-def _open(folder: Path, settings: dict[str, Any], config: Path | None = None) -> Iterator["Run"]:
+def _open(folder: Path, settings: dict[str, Any], config: Path | None = None) -> Iterator[Run]:
     from agent_r.api import Run
     from agent_r.cli.progress import terminal_progress
 

@@ -59,7 +59,7 @@ def check_env(
         raise AgentRError(f"These checks failed: {names}." + f" {PLAIN_ROLLOUTS}" * unrepeatable)
 
 
-def _show(findings: dict[str, list["Finding"]], passed: bool, as_json: bool) -> None:
+def _show(findings: dict[str, list[Finding]], passed: bool, as_json: bool) -> None:
     if as_json:
         envs = {name: list(map(asdict, each)) for name, each in findings.items()}
         print(json.dumps({"passed": passed, "envs": envs}))

@@ -39,4 +39,4 @@ def _one_line(text: str) -> str:
 
 def _padded(cells: list[list[str]]) -> list[list[str]]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [list(map(str.ljust, row, widths)) for row in cells]
+    return [list(map(str.ljust, row, widths, strict=True)) for row in cells]

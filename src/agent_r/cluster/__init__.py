@@ -26,4 +26,6 @@ def import_ray() -> None:
     try:
         import ray  # noqa: F401
     except ImportError:
-        raise AgentRError("--ray-address needs agent-r's `ray` extra. Install it.") from None
+        raise AgentRError(
+            "--ray-address needs agent-r's `ray` extra. Install it, on Python 3.14."
+        ) from None

@@ -81,7 +81,7 @@ class Pool:
             if self._joined:
                 ray.shutdown()
 
-    def _alive(self) -> "list[_Hired]":
+    def _alive(self) -> list[_Hired]:
         if alive := [worker for worker in self._hired.values() if not worker.loss]:
             return alive
         cause = next((worker.loss for worker in self._hired.values()), None)

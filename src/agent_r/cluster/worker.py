@@ -28,7 +28,7 @@ class Failed(NamedTuple):
     message: str
 
     @classmethod
-    def of(cls, error: Exception) -> "Failed":
+    def of(cls, error: Exception) -> Failed:
         return cls(next(kind for kind in _MEANT_FOR_USERS if isinstance(error, kind)), str(error))
 
 
@@ -82,7 +82,7 @@ class Worker:
         await asyncio.gather(*jobs, return_exceptions=True)
         await self._exit.aclose()
 
-    def call(self, target: str | int | None, *arguments: Any) -> "_Answer":
+    def call(self, target: str | int | None, *arguments: Any) -> _Answer:
         self._outbox.append(call := Call(next(self._numbers), target, arguments))
         self._posted.set()
         return _Answer(self._waiting, call.number)
@@ -118,7 +118,7 @@ class _Distant:
     _worker: Worker
     _path: str
 
-    def __getattr__(self, name: str) -> "_Distant":
+    def __getattr__(self, name: str) -> _Distant:
         return _Distant(self._worker, f"{self._path}.{name}".lstrip("."))
 
     def __call__(self, *arguments: Any) -> _Answer:

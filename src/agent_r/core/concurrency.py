@@ -2,16 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
 
 from agent_r.core.errors import AgentRError, BudgetSpent, Outage
 
-T = TypeVar("T")
 _ATTEMPTS = 2
 _FAILURES_IN_A_ROW = 8
 
 
-async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
+async def together[T](jobs: Iterable[Awaitable[T]]) -> list[T]:
     """Like `asyncio.gather`, but no job outlives a failure.
 
     A spent budget lets the others finish, since their requests are already paid for.
@@ -27,7 +25,7 @@ async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
         raise
 
 
-async def for_each(
+async def for_each[T](
     items: Sequence[T], work: Callable[[T], Awaitable[None]], concurrency: int
 ) -> dict[T, str]:
     """Do `work` on each item, and return the causes for those that still fail after a retry."""

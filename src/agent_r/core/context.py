@@ -2,16 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from agent_r.core.errors import ContextOverflow
 from agent_r.core.protocols import Completion, Model, Request
 from agent_r.core.turns import Message
 
-T = TypeVar("T")
 
-
-def fit_history(
+def fit_history[T](
     compose: Callable[[Sequence[T]], Sequence[Message]],
     turns: Sequence[T],
     count_tokens: Callable[[Sequence[Message]], int],
@@ -28,7 +25,7 @@ def fit_history(
     return tuple(compose(turns[dropped:]))
 
 
-async def ask(
+async def ask[T](
     model: Model,
     compose: Callable[[Sequence[T]], Sequence[Message]],
     turns: Sequence[T],

@@ -33,7 +33,7 @@ def enough_room() -> Iterator[None]:
     """Goes by the message, since the libraries that save weights raise errors of their own."""
     try:
         yield
-    except (AgentRError, Outage):
+    except AgentRError, Outage:
         raise
     except Exception as error:
         if cause := next((cause for cause in _NO_ROOM if cause in str(error)), None):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal
 
 from agent_r.core.seeds import digest
 from agent_r.core.turns import Message, Opening, Turn
@@ -67,10 +67,9 @@ class Preference:
         return digest(self.env, self.task, actions)
 
 
-Keyed = TypeVar("Keyed", Example, Preference)
-
-
-def distinct(items: Iterable[Keyed], without: Iterable[str] = ()) -> Iterator[Keyed]:
+def distinct[Keyed: (Example, Preference)](
+    items: Iterable[Keyed], without: Iterable[str] = ()
+) -> Iterator[Keyed]:
     seen = set(without)
     for item in items:
         if (key := item.key) not in seen:

@@ -104,13 +104,13 @@ class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
-    def add(self, other: "Usage") -> None:
+    def add(self, other: Usage) -> None:
         self.requests += other.requests
         self.prompt_tokens += other.prompt_tokens
         self.completion_tokens += other.completion_tokens
 
     @classmethod
-    def total(cls, parts: Iterable["Usage"]) -> "Usage":
+    def total(cls, parts: Iterable[Usage]) -> Usage:
         usage = cls()
         for part in parts:
             usage.add(part)

@@ -17,10 +17,10 @@ from agent_r.core.turns import Move, Opening, Outcome, Turn
 class State:
     """Where one sequence of actions leads."""
 
-    parent: "State | None"
+    parent: State | None
     action: str
     outcome: Outcome
-    children: dict[str, "State"] = field(default_factory=dict)
+    children: dict[str, State] = field(default_factory=dict)
     observed: bool = True
     """False while the outcome is only what a stored turn says."""
 
@@ -174,7 +174,7 @@ class Simulator:
     async def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
         try:
             return await call_within(self.env.timeout, method, *arguments)
-        except (AgentRError, Outage):
+        except AgentRError, Outage:
             raise
         except Overdue:
             raise Outage(f"{self.env.name} gave no answer in {self.env.timeout:g} s") from None

@@ -64,10 +64,10 @@ Event = Planted | Expanded | Recombined | RolledOut | Completed
 @dataclass(eq=False, slots=True)
 class Node:
     id: int
-    parent: "Node | None"
+    parent: Node | None
     turns: tuple[Turn, ...]
     """The whole path from the root. Turns are shared with the ancestors, not copied."""
-    children: list["Node"] = field(default_factory=list)
+    children: list[Node] = field(default_factory=list)
     expansions: int = 0
     newest: int = 0
     """Where the children of the latest expansion begin."""
@@ -89,7 +89,7 @@ class Node:
         """Whether a whole path stops here, as opposed to one that was never followed up."""
         return bool(self.turns) and (self.ending is not None or self.turn.outcome.done)
 
-    def path(self) -> list["Node"]:
+    def path(self) -> list[Node]:
         """The root first and this node last."""
         nodes = [self]
         while nodes[-1].parent:

@@ -48,7 +48,7 @@ class Turn:
     written: str | None = None
     """The action that the agent wrote, where `action` was carried out in its place."""
 
-    def trained(self, loss: bool) -> "Turn":
+    def trained(self, loss: bool) -> Turn:
         return self if loss == self.loss else replace(self, loss=loss)
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -12,7 +12,6 @@ from agent_r.core.errors import AgentRError
 from agent_r.core.section import explain
 
 MAX_DATA_BYTES = 2**30
-Record = TypeVar("Record", bound=BaseModel)
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 
 
@@ -45,7 +44,7 @@ def read_rows(path: Path) -> Iterator[tuple[str, Any]]:
         yield f"{path}, line {line}", row
 
 
-def parse_row(record: type[Record], place: str, row: object) -> Record:
+def parse_row[Record: BaseModel](record: type[Record], place: str, row: object) -> Record:
     try:
         return record.model_validate(row)
     except ValidationError as error:

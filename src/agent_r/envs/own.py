@@ -1,19 +1,19 @@
 """A user's environment, with whatever it leaves out filled in."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
 from operator import index
 from types import FunctionType
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from agent_r.core.errors import AgentRError
 from agent_r.core.protocols import Environment, Split
 from agent_r.core.seeds import digest
 from agent_r.core.turns import Outcome
 
-T = TypeVar("T")
 INSTRUCTIONS = """\
 Complete the task, one action a turn. Reply in this form:
 Thought: <your reasoning, briefly>
@@ -27,7 +27,7 @@ def completed(env: Any) -> Environment:
     return env if whole else OwnEnvironment(env, env.name)
 
 
-def then(result: Any, finish: Callable[[Any], T]) -> T | Awaitable[T]:
+def then[T](result: Any, finish: Callable[[Any], T]) -> T | Awaitable[T]:
     """`finish(result)`: at once, or after waiting if the result has to be awaited."""
 
     async def later() -> T:
@@ -120,7 +120,10 @@ def _is_plain(inner: Any, member: str) -> bool:
 def _has_splits(env: Any) -> bool:
     tasks = getattr(env, "tasks", None)
     inherited = getattr(tasks, "__func__", None) is Environment.tasks
-    return callable(tasks) and not inherited and bool(inspect.signature(tasks).parameters)
+    if inherited or not callable(tasks):
+        return False
+    # Annotations may name what only a type checker imports.
+    return bool(inspect.signature(tasks, annotation_format=Format.STRING).parameters)
 
 
 def _ids_by_split(env: Any) -> dict[Split | None, list[int]]:

@@ -43,7 +43,7 @@ class AdaptedModel(ServedModel):
     @classmethod
     async def open(
         cls, settings: ModelSettings, weights: str | None, adapter: Adapter | None
-    ) -> "AdaptedModel":
+    ) -> AdaptedModel:
         model = await cls.connect(settings, weights, as_trained=True)
         try:
             await model._take(adapter)

@@ -41,7 +41,7 @@ class ChatFormat:
         self._holds_control = lru_cache(maxsize=_TURNS_REMEMBERED)(controls.search)
 
     @classmethod
-    def load(cls, name: str, template_args: Mapping[str, Any]) -> "ChatFormat":
+    def load(cls, name: str, template_args: Mapping[str, Any]) -> ChatFormat:
         from transformers import AutoTokenizer
 
         try:

@@ -46,7 +46,7 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 def _trained_forward(layer: nn.Linear, rows: Tensor) -> Any:
     if not rows.numel():  # which is what an unchosen expert gets, and oneDNN cannot sum over
         return nn.Linear.forward(layer, rows)
-    product = _Product.apply(rows, layer.weight)  # type: ignore[no-untyped-call]
+    product = _Product.apply(rows, layer.weight)
     return product if layer.bias is None else product + layer.bias
 
 

@@ -44,7 +44,7 @@ class LocalModel(Model):
         self._driver: asyncio.Task[None] | None = None
 
     @classmethod
-    def load(cls, settings: ModelSettings) -> "LocalModel":
+    def load(cls, settings: ModelSettings) -> LocalModel:
         device = weights.choose_device(settings.device)
         chat = ChatFormat.load(settings.name, settings.template_args)
         network = weights.load_network(

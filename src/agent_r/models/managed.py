@@ -26,7 +26,7 @@ class ManagedModel(Wrapped):
         self._ended = asyncio.ensure_future(process.wait())
 
     @classmethod
-    async def start(cls, model: ModelSettings, server: ServerSettings) -> "ManagedModel":
+    async def start(cls, model: ModelSettings, server: ServerSettings) -> ManagedModel:
         if model.name.startswith("-"):
             raise ModelUnavailable(f"{model.name!r} is no model. Give a hub name or a folder.")
         identity, context = _inspect(model)

@@ -133,7 +133,7 @@ class ServedModel(Model):
             listed = await self._server.models()
         except Unreachable as outage:
             raise ModelUnavailable(f"{outage}. Start the server, or correct --base-url.") from None
-        except (Refusal, Outage):
+        except Refusal, Outage:
             return {}
         named = [card for card in listed if card.get("id") == self._settings.name]
         # SGLang would answer under any name, from whatever it has loaded.

@@ -4,6 +4,7 @@ The linear layers see every token once. Attention is handed to a function of the
 knows each token's ancestors.
 """
 
+from annotationlib import Format
 from collections.abc import Callable, Iterable
 from inspect import signature
 from typing import Any
@@ -95,10 +96,11 @@ def enable_tree_attention(network: Any, context_tokens: int) -> tuple[int, int, 
     layer_types = set(getattr(config, "layer_types", None) or ())
     window = getattr(config, "sliding_window", None) if not layer_types else None
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    parameters = signature(network.forward, annotation_format=Format.STRING).parameters
     if (
         not network._supports_attention_backend
         or getattr(config, "attention_chunk_size", None)
-        or "logits_to_keep" not in signature(network.forward).parameters
+        or "logits_to_keep" not in parameters
         or layer_types - {"full_attention"}
         or (window or context_tokens) < context_tokens
         or rope in ("dynamic", "longrope")  # these depend on the longest sequence in the batch

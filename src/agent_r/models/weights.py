@@ -28,7 +28,7 @@ def choose_device(name: str) -> torch.device:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
         return torch.empty(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
+    except RuntimeError, AssertionError, ImportError:
         raise AgentRError(f"The device {name!r} is not available. Try model.device=auto.") from None
 
 

@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_r.core.errors import AgentRError
 from agent_r.core.tasks import Task
@@ -14,7 +14,6 @@ from agent_r.runs.iteration_folder import IterationFolder
 from agent_r.runs.records import BASE, Iteration, Lineage
 from agent_r.settings import flatten
 
-T = TypeVar("T")
 NUMBER = r"(?:0|-?[1-9][0-9]{0,14})"
 """An id as it is written in a name, and small enough for JavaScript."""
 _TASK_FILE = re.compile(rf"({NUMBER})\.jsonl")
@@ -39,7 +38,7 @@ class Reader:
             raise AgentRError(f"{path} {why}. Put the run's own file in its place.")
         return dict(flatten(self.folder.require().settings))
 
-    def read(self, path: Path, load: Callable[[Path], T], keep: bool = False) -> T | None:
+    def read[T](self, path: Path, load: Callable[[Path], T], keep: bool = False) -> T | None:
         """None if it cannot be read. With `keep`, it is loaded again only once it has changed."""
         if not (status := self._status(path, stat.S_ISREG)):
             return None
@@ -118,7 +117,7 @@ class Reader:
                 return status
             elif is_kind is stat.S_ISREG:
                 self.skip(path, "is not a plain file")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass
         except OSError:
             self.skip(path, "cannot be read")

@@ -32,7 +32,7 @@ class Agreement:
     sound_blamed: int = 0
 
     @classmethod
-    def of(cls, verdicts: Iterable[tuple[bool | None, Label]]) -> "Agreement":
+    def of(cls, verdicts: Iterable[tuple[bool | None, Label]]) -> Agreement:
         """From pairs of "is wrong" (None where unknown) and the critic's label."""
         blamed = [(is_wrong, label == "bad") for is_wrong, label in verdicts]
         wrong, sound = ([b for known, b in blamed if known is side] for side in (True, False))

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from agent_r.core.errors import AgentRError
 
-T = TypeVar("T")
 _TAIL_BYTES = 1024
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -40,7 +39,7 @@ def write_record(path: Path, value: object) -> None:
         partial.write_bytes(_adapter(type(value)).dump_json(value, indent=2) + b"\n")
 
 
-def read_record(path: Path, record: type[T]) -> T | None:
+def read_record[T](path: Path, record: type[T]) -> T | None:
     return _parse(path.read_bytes(), record, str(path)) if path.exists() else None
 
 
@@ -59,7 +58,7 @@ def append_lines(path: Path, values: Iterable[object]) -> None:
         file.write(b"".join(map(_line, values)))
 
 
-def read_lines(path: Path, record: type[T]) -> Iterator[T]:
+def read_lines[T](path: Path, record: type[T]) -> Iterator[T]:
     """A last line without its newline is still being written, or never will be."""
     if path.exists():
         with path.open("rb") as file:
@@ -68,7 +67,7 @@ def read_lines(path: Path, record: type[T]) -> Iterator[T]:
                     yield _parse(line, record, f"{path}, line {number}")
 
 
-def read_last_line(path: Path, record: type[T], prefix: bytes) -> T | None:
+def read_last_line[T](path: Path, record: type[T], prefix: bytes) -> T | None:
     """The last line, if it is whole, short and begins with `prefix`."""
     if not path.exists():
         return None
@@ -91,7 +90,7 @@ def _line(value: object) -> bytes:
     return _adapter(type(value)).dump_json(value, exclude_defaults=True) + b"\n"
 
 
-def _parse(data: bytes, record: type[T], place: str) -> T:
+def _parse[T](data: bytes, record: type[T], place: str) -> T:
     try:
         return _adapter(record).validate_json(data)  # type: ignore[no-any-return]
     except ValidationError:

@@ -127,7 +127,7 @@ class RunFolder:
     def preferences(self, numbers: range) -> Iterator[Preference]:
         return distinct(row for number in numbers for row in self.iteration(number).preferences())
 
-    def branch(self, target: "RunFolder", settings: Settings, number: int, inputs: str) -> None:
+    def branch(self, target: RunFolder, settings: Settings, number: int, inputs: str) -> None:
         """Start `target` with earlier iterations, and this one's trees or its examples too."""
         manifest, kept = self.require(), ["trees"] + ["examples"] * (inputs == "examples")
         refuse_changes(resolve(manifest.settings, {}).flat(), settings.flat(), kept)

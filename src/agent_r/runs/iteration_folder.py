@@ -79,7 +79,7 @@ class IterationFolder:
         path = self._file("trees", task)
         try:
             return Tree(events[0], events[1:]) if events else None  # type: ignore[arg-type]
-        except (AttributeError, IndexError):
+        except AttributeError, IndexError:
             raise damaged(str(path)) from None
 
     def totals(self, task: Task) -> Completed | None:

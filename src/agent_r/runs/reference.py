@@ -18,7 +18,7 @@ class ReferenceNode(BaseModel):
     llm_response: str
     obs: str
     is_terminal: bool
-    children: list["ReferenceNode"]
+    children: list[ReferenceNode]
 
 
 class _Root(ReferenceNode):

@@ -29,7 +29,7 @@ class Evaluation:
             raise stopped_by("Every task failed", next(iter(self.errors.values())))
         return scores.score(self.episodes, len(self.errors))
 
-    def compared_with(self, before: "Evaluation") -> scores.Comparison:
+    def compared_with(self, before: Evaluation) -> scores.Comparison:
         return scores.compare(before.episodes, self.episodes, len(self.episodes) + len(self.errors))
 
 

@@ -140,7 +140,7 @@ class _Importer:
         recorded = [turn for turn in self._recorded(item) if not _is_reflection_turn(turn)]
         turns = await simulator.replay([self._env.read(turn.reply) for turn in recorded])
         now, before = ([turn.outcome.observation for turn in each] for each in (turns, recorded))
-        if len(now) != len(before) or not all(map(self._env.same, now, before)):
+        if len(now) != len(before) or not all(map(self._env.same, now, before, strict=True)):
             raise _Skipped("its replay gives other observations")
         ending = ending_of(turns, 0) or Ending.STEP_LIMIT
         append_lines(path, [PlayedEpisode(*task, simulator.opening, turns, ending, Usage())])

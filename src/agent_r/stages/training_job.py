@@ -42,9 +42,7 @@ class _Position:
     losses: list[float]
 
 
-def carry_out(
-    job: Job, log: Callable[[Update], None], team: "Team | None" = None
-) -> TrainingReport:
+def carry_out(job: Job, log: Callable[[Update], None], team: Team | None = None) -> TrainingReport:
     from safetensors import SafetensorError
 
     from agent_r.train.trainer import Trainer
@@ -56,7 +54,7 @@ def carry_out(
             if len(position.losses) != int(point.name):
                 raise ValueError
             trainer.restore_state(point, position.losses)
-        except (AgentRError, SafetensorError, OSError, KeyError, ValueError):
+        except AgentRError, SafetensorError, OSError, KeyError, ValueError:
             raise AgentRError(f"{point} is damaged. Remove it to train from the start.") from None
     pause, saved = 60 * job.settings.save_minutes, time.monotonic()
 
@@ -78,7 +76,7 @@ def carry_out(
     return report
 
 
-def _save_point(job: Job, trainer: "Trainer") -> None:
+def _save_point(job: Job, trainer: Trainer) -> None:
     if not trainer.team.leads:
         trainer.save_state(None)
         return

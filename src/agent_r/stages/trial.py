@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from agent_r.core.protocols import Usage
 from agent_r.core.seeds import seeded
@@ -18,7 +17,6 @@ from agent_r.stages.training import general_chats, train, trainable
 from agent_r.stages.warm_start import warm_start
 from agent_r.stages.workspace import Workspace
 
-T = TypeVar("T")
 _TASKS = 8
 
 
@@ -93,7 +91,7 @@ async def estimate(workspace: Workspace) -> Estimate:
     )
 
 
-async def _timed(work: Awaitable[T]) -> tuple[T, float]:
+async def _timed[T](work: Awaitable[T]) -> tuple[T, float]:
     began = time.monotonic()
     return await work, time.monotonic() - began
 

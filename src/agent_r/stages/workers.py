@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from agent_r.cluster.pool import Pool
 
 
-def hire(like: Bench, envs: Sequence[Environment], model: Model | None) -> "Pool":
+def hire(like: Bench, envs: Sequence[Environment], model: Model | None) -> Pool:
     import_ray()
     from agent_r.cluster.pool import Pool
 
@@ -49,9 +49,7 @@ def _gpus_wanted(settings: Settings) -> int | None:
 
 
 @asynccontextmanager
-async def _at_work(
-    make: "partial[Bench]", keys: dict[str, str], home: Home
-) -> AsyncIterator[Bench]:
+async def _at_work(make: partial[Bench], keys: dict[str, str], home: Home) -> AsyncIterator[Bench]:
     """The life of one worker's bench."""
     os.environ.update(keys)
     logging.getLogger("agent_r").addHandler(_Noting(home))

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from agent_r.cluster import despite_lost_workers
 from agent_r.core.concurrency import for_each
@@ -21,8 +21,7 @@ from agent_r.stages.home import Home
 if TYPE_CHECKING:
     from agent_r.cluster.pool import Pool
 
-T = TypeVar("T")
-Job = Callable[[Bench, Any], Awaitable[T]]
+type Job[T] = Callable[[Bench, Any], Awaitable[T]]
 """Is given a bench and a function to report to. It can be pickled, and touches no run folder."""
 
 
@@ -67,7 +66,7 @@ class Workspace(Bench):
             self.progress.note(f"{task} was left out: {cause}")
         return {str(task): cause for task, cause in sorted(failures.items())}
 
-    async def perform(self, job: Job[T], report: Callable[..., None] | None = None) -> T:
+    async def perform[T](self, job: Job[T], report: Callable[..., None] | None = None) -> T:
         """Do `job` on some bench. Wherever that is, `report` runs here, and before this returns."""
         pool = self._cluster()
         return await (pool.perform(job, report) if pool else job(self, report))
@@ -93,7 +92,7 @@ class Workspace(Bench):
         finally:
             await super().unload()
 
-    def _cluster(self) -> "Pool | None":
+    def _cluster(self) -> Pool | None:
         if self.settings.ray_address and not self._pool:
             self.approvals.require("ray_address")
             from agent_r.stages.workers import hire

@@ -32,7 +32,7 @@ def ancestor_attention(depths: list[int], group: int) -> Attend:
         if len(spans.gathered) <= _MOST_COPIES_KEPT * len(depths):
             return spans.attend(*inputs)
         # Kept for every layer, the gathered ancestors would grow as the square of a row's length.
-        return checkpoint(spans.attend, *inputs, use_reentrant=False)  # type: ignore[no-any-return]
+        return checkpoint(spans.attend, *inputs, use_reentrant=False)
 
     return attend
 

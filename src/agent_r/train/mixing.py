@@ -4,14 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from random import Random
-from typing import TypeVar
 
 from agent_r.core.examples import Conversation, Example
 
-T = TypeVar("T")
 
-
-def draw(items: Sequence[T], count: int, rng: Random) -> list[T]:
+def draw[T](items: Sequence[T], count: int, rng: Random) -> list[T]:
     """All of them as often as `count` allows, and a sample for the rest."""
     rounds, rest = divmod(count, len(items))
     return [*items] * rounds + rng.sample(items, rest)

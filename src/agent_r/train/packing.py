@@ -20,7 +20,7 @@ class Pack:
     depths: list[int] = field(default_factory=list)
     targets: Counter[tuple[int, int]] = field(default_factory=Counter)
     """(index of a token, the token to predict after it) -> how many rows train that."""
-    branches: list["Pack"] = field(default_factory=list)
+    branches: list[Pack] = field(default_factory=list)
     """The packs that go on after the last token. A pack that has any is a trunk: a single chain."""
 
     @property

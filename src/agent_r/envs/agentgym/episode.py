@@ -7,7 +7,6 @@ and the steps before it are replayed and checked first.
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.protocols import Environment
@@ -16,7 +15,6 @@ from agent_r.envs.agentgym.dialects import Game
 from agent_r.envs.agentgym.link import TimedOut, Unanswered
 from agent_r.envs.agentgym.pool import Pool, Seat
 
-T = TypeVar("T")
 PAUSES = (0, 0, 0.1, 0.5, 2.0)
 """Seconds before each attempt."""
 _FAILED_RESETS_OF_A_DEAD_ID = 2
@@ -82,7 +80,7 @@ class RemoteEpisode:
         if not same_words or old != replace(new, observation=old.observation):
             raise _Diverged(f"the {self._env.name} server did not repeat an episode that broke off")
 
-    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _persist[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         seat, timeouts = self._seat, 0
         async with seat.lock:
             for pause in PAUSES:
@@ -100,7 +98,7 @@ class RemoteEpisode:
                         self._pool.retire(seat)
                     if (timeouts := timeouts + isinstance(outage, TimedOut)) == _MOST_TIMEOUTS:
                         break
-                except (AgentRError, asyncio.CancelledError):
+                except AgentRError, asyncio.CancelledError:
                     self._pool.retire(seat)
                     raise
         raise failure

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
@@ -13,7 +13,6 @@ from yarl import URL
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.section import Section, explain
 
-T = TypeVar("T")
 _MAX_ANSWER_BYTES = 2**22
 _KEEP_ALIVE = 2  # under uvicorn's 5 s, so that no request meets a connection as it closes
 _GATEWAY_FAILURES = (502, 503, 504)
@@ -59,10 +58,10 @@ class Link:
         self.url = url.with_query(None).with_fragment(None)
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(self, route: str, shape: type[T], **query: int) -> T:
+    async def get[T](self, route: str, shape: type[T], **query: int) -> T:
         return await self._call("GET", route, shape, params=query)
 
-    async def post(self, route: str, shape: type[T], **body: object) -> T:
+    async def post[T](self, route: str, shape: type[T], **body: object) -> T:
         return await self._call("POST", route, shape, json=body)
 
     async def close(self) -> None:
@@ -70,7 +69,7 @@ class Link:
         if session:
             await session.close()
 
-    async def _call(self, method: str, route: str, shape: type[T], **payload: Any) -> T:
+    async def _call[T](self, method: str, route: str, shape: type[T], **payload: Any) -> T:
         url = self.url / route
         try:
             status, content = await self._send(method, url, payload)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from agent_r.envs.sciworld.jvm import World
     from agent_r.envs.sciworld.pool import Pool
 
-T = TypeVar("T")
 _MOST_JVMS_BY_DEFAULT = 4
 
 
@@ -37,7 +36,7 @@ class SciWorldOptions(PromptOptions):
 
 
 class SciWorldEpisode:
-    def __init__(self, pool: "Pool", world: "World", game: Game) -> None:
+    def __init__(self, pool: Pool, world: World, game: Game) -> None:
         self.observation = game.observation
         self._pool, self._world, self._game = pool, world, game
         self._closed = False
@@ -48,7 +47,7 @@ class SciWorldEpisode:
     async def nearest(self, action: str) -> list[str]:
         return await self._ask(self._game.nearest, action)
 
-    async def _ask(self, method: Callable[[str], T], action: str) -> T:
+    async def _ask[T](self, method: Callable[[str], T], action: str) -> T:
         if self._closed:  # its world may hold another game by now
             raise AgentRError("This ScienceWorld episode is closed. Start another.")
         return await asyncio.wrap_future(self._world.jvm.submit(self._world, method, action))
@@ -66,7 +65,7 @@ class SciWorld(SciWorldRules):
         self._pool: Pool | None = None
 
     @property
-    def pool(self) -> "Pool":
+    def pool(self) -> Pool:
         """Made at first need, so that training and exporting need no Java."""
         self._pool = self._pool or _open_pool(self._options)
         return self._pool
@@ -98,7 +97,7 @@ class SciWorld(SciWorldRules):
         self._pool = None
 
 
-def _open_pool(options: SciWorldOptions) -> "Pool":
+def _open_pool(options: SciWorldOptions) -> Pool:
     try:
         from agent_r.envs.sciworld.jvm import Jvm
         from agent_r.envs.sciworld.pool import Pool
@@ -111,5 +110,5 @@ def _open_pool(options: SciWorldOptions) -> "Pool":
             "ScienceWorld needs Java, and there is no `java` on PATH. Install a runtime, as with "
             "`apt install default-jre-headless` or `conda install openjdk`."
         ) from None
-    jvms = options.jvms or min(os.cpu_count() or 1, _MOST_JVMS_BY_DEFAULT)
+    jvms = options.jvms or min(os.process_cpu_count() or 1, _MOST_JVMS_BY_DEFAULT)
     return Pool(lambda: Jvm(options.heap_mb, options.call_timeout), jvms, options.games_per_jvm)

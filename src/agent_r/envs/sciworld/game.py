@@ -16,7 +16,7 @@ _RECENT_ACTIONS = 3
 
 
 class Game:
-    def __init__(self, world: "World", task: int, max_moves: int, gold: bool = False) -> None:
+    def __init__(self, world: World, task: int, max_moves: int, gold: bool = False) -> None:
         self._jvm, self._java, self._max_moves = world.jvm, world.game, max_moves
         self._menus = Menus()
         self._recent: deque[str] = deque(maxlen=_RECENT_ACTIONS)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from py4j.java_gateway import (  # type: ignore[import-untyped]
     GatewayClient,
@@ -20,7 +20,6 @@ from scienceworld.constants import BASEPATH, JAR_PATH  # type: ignore[import-unt
 from agent_r.core.errors import AgentRError, Outage
 from agent_r.core.processes import Process
 
-T = TypeVar("T")
 _OPTIONS = (
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:+UseSerialGC",
@@ -48,7 +47,7 @@ class _OneConnection(GatewayClient):  # type: ignore[misc]
 class World:
     """A place for one game. Use it only in work given to its JVM's `submit`."""
 
-    def __init__(self, jvm: "Jvm") -> None:
+    def __init__(self, jvm: Jvm) -> None:
         self.jvm = jvm
         self.game: Any = None
         """The package's `PythonInterface`."""
@@ -76,7 +75,7 @@ class Jvm:
     def alive(self) -> bool:
         return not self._failure and self.process.status is None
 
-    def submit(self, world: World, work: Callable[..., T], *arguments: object) -> Future[T]:
+    def submit[T](self, world: World, work: Callable[..., T], *arguments: object) -> Future[T]:
         return self._thread.submit(self._run, world, work, arguments)
 
     def strings(self, java_list: Any) -> list[str]:
@@ -92,7 +91,7 @@ class Jvm:
         if self._gateway and self._client.connection:
             self._client.connection.close()
 
-    def _run(self, world: World, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
+    def _run[T](self, world: World, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         if not self._failure:
             try:
                 if not self._gateway:

@@ -95,7 +95,7 @@ class _Batch:
         """Rows of padding write their output to the token `spare`."""
         lengths, widths = np.array([part.visible.shape for part in parts]).T[..., None]
         rows = np.arange(lengths.max())
-        columns = np.arange(-(-widths.max() // _ALIGNMENT) * _ALIGNMENT)
+        columns = np.arange(-(-int(widths.max()) // _ALIGNMENT) * _ALIGNMENT)
         visible = np.zeros((len(parts), len(rows), len(columns)), dtype=bool)
         visible[:, :, 0] = True
         for padded, part in zip(visible, parts, strict=True):

@@ -15,9 +15,9 @@ TOKEN_AXIS = 3
 class _Segment:
     tokens: Tokens
     state: Tensor
-    siblings: dict[int, "_Segment"]
+    siblings: dict[int, _Segment]
     """The table that holds this segment, by first token."""
-    children: dict[int, "_Segment"] = field(default_factory=dict)
+    children: dict[int, _Segment] = field(default_factory=dict)
 
 
 class PrefixCache:
