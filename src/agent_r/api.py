@@ -1,5 +1,7 @@
 """The Python interface: one call for each stage."""
 
+__lazy_modules__ = ["agent_r.report.server", "agent_r.report.single_file"]  # from Python 3.15
+
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
