@@ -29,7 +29,7 @@ SHAPE = {
 }
 REPLY_TOKENS = 32  # random weights never end a reply
 TRAINED_TASKS = 4
-# The best of the settings tried for each peer.
+# CUDA graphs made continuous batching slower, and TRL runs out of 80 GB with 20 rows.
 BATCHING, BATCHING_TREES = {"num_blocks": 16384, "max_batch_tokens": 2048}, 16
 ROWS_A_PASS = 8
 

@@ -6,7 +6,6 @@ from random import Random
 import pytest
 import torch
 from support.tiny import DEVICE, TEMPLATES, make_tokenizer, save_model
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agent_r import AgentRError, Outcome, Progress
@@ -189,26 +188,6 @@ def test_packs_and_trunks_give_the_same_gradient_in_bfloat16(pack_tokens, tmp_pa
     exact = gradient(name, precision="float32")
     rounded = gradient(name, precision="bfloat16", pack_tokens=pack_tokens)
     assert (exact - rounded).norm() < 0.05 * exact.norm()
-
-
-@pytest.mark.parametrize("pack_tokens", [1, 400, 4096])
-def test_chains_give_the_gradient_of_blocks(pack_tokens, tmp_path, monkeypatch):
-    """The flash kernel needs a GPU, where the test above runs it. Here it is spelt out."""
-
-    def flash(query, key, value, rows, columns, most_rows, most_columns, window_size, **options):
-        rows, columns = rows.diff().tolist(), columns.diff().tolist()
-        assert (most_rows, most_columns, window_size) == (max(rows), max(columns), (-1, 0))
-        by_head = (tensor.transpose(0, 1) for tensor in (query, key, value))
-        causal = (torch.ones(n, m).tril(m - n) for n, m in zip(rows, columns, strict=True))
-        mask = torch.block_diag(*causal).bool().to(DEVICE)
-        return scaled_dot_product_attention(*by_head, mask, **options).transpose(0, 1)
-
-    name = save_model(tmp_path, initializer_range=0.1)
-    expected = gradient(name, precision="float32", pack_tokens=pack_tokens)
-    monkeypatch.setattr(ancestor_attention, "_has_flash_kernel", lambda like: True)
-    monkeypatch.setattr(ancestor_attention, "varlen_attn", flash)
-    chained = gradient(name, precision="float32", pack_tokens=pack_tokens)
-    torch.testing.assert_close(chained, expected, atol=2e-6, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class Passes:
         counts, device = pack.targets or {(0, 0): 0}, self.network.device
         sources, targets = (list(column) for column in zip(*counts, strict=True))
         if self.query_group:
-            attend = ancestor_attention(pack.depths, self.query_group)
+            attend = ancestor_attention(pack.depths, self.query_group, device)
             if above or pack.branches:
                 attend = partial(_after_trunks, attend, above, states if pack.branches else [])
             logits = logits_at(self.network, pack.tokens, pack.depths, sources, attend)
