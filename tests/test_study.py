@@ -8,14 +8,9 @@ from agent_r import Progress
 PROJECT = Path(__file__).parents[1]
 
 
-@pytest.mark.slow
-def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
+@pytest.fixture
+def plan(tiny_model, monkeypatch):
     monkeypatch.syspath_prepend(PROJECT)
-    from studies.textcraft import tables
-    from studies.textcraft.__main__ import carry_on
-    from studies.textcraft.arms import Arms
-    from studies.textcraft.records import Records
-
     plan = tomllib.loads((PROJECT / "studies/textcraft/study.toml").read_text())
     plan["iterations"] = 1
     plan["shared"] |= {
@@ -28,6 +23,16 @@ def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
         "eval": {"tasks": "36", "max_steps": 3},
     }
     plan["critics"] |= {"models": [tiny_model], "max_tokens": 4}
+    return plan
+
+
+@pytest.mark.slow
+def test_every_arm_is_measured_once(plan, tiny_model, tmp_path):
+    from studies.textcraft import tables
+    from studies.textcraft.__main__ import carry_on
+    from studies.textcraft.arms import Arms
+    from studies.textcraft.records import Records
+
     records = Records(tmp_path)
     carry_on(Arms(plan, tmp_path / "runs", Progress()), records, "0,140")
     rows = (tmp_path / "results.csv").read_text().splitlines()
@@ -42,3 +47,25 @@ def test_every_arm_is_measured_once(tiny_model, tmp_path, monkeypatch):
 
     carry_on(Arms(plan, tmp_path / "elsewhere", Progress()), records, "0,140")
     assert not (tmp_path / "elsewhere").exists()
+
+
+@pytest.mark.slow
+def test_a_run_that_has_gone_another_way_replaces_the_recorded_one(plan, tmp_path):
+    from studies.textcraft.__main__ import carry_on
+    from studies.textcraft.arms import Arms
+    from studies.textcraft.records import Records
+
+    plan["arms"]["default"]["seeds"] = [0]
+    records = Records(tmp_path)
+
+    def go_on(iterations, tasks):
+        arms = Arms(plan | {"iterations": iterations}, tmp_path / "runs", Progress())
+        carry_on(arms, records, tasks, ["default"])
+        return [row["task"] for row in records.read("results") if row["arm"] == "default"]
+
+    assert go_on(1, "0") == ["0"]
+    assert go_on(2, "0,140") == ["0", "0", "140"]
+    tokens, measures = records.read("measures")[1]["generated_tokens"], tmp_path / "measures.csv"
+    measures.write_text(measures.read_text().replace(f",{tokens},", ",1,", 1))
+    assert go_on(3, "0") == ["0", "0", "0"]
+    assert records.read("measures")[1]["generated_tokens"] == tokens

@@ -2,30 +2,41 @@
 
 import argparse
 import tomllib
-from collections.abc import Collection
-from itertools import islice
+from collections.abc import Collection, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 
 from agent_r.cli.progress import terminal_progress
 from studies.textcraft import critics, tables
-from studies.textcraft.arms import Arms
+from studies.textcraft.arms import Arms, Point
 from studies.textcraft.records import Records
 
 HERE, OUT = Path(__file__).parent, Path("runs/study")
 
 
 def carry_on(arms: Arms, records: Records, tasks: str, only: Collection[str] = ()) -> None:
-    for point in arms.points():
-        if not records.has(point) and (not only or point.arm in {"start", *only}):
-            arms.progress.note(f"{point.arm}, seed {point.seed}, iteration {point.iteration}")
-            reached = arms.reach(point, records.updates())
-            records.measure(point, reached, arms.player(reached.checkpoint, point.arm, tasks))
+    for (arm, _), points in groupby(arms.points(), lambda point: (point.arm, point.seed)):
+        run = list(points)
+        if not all(map(records.has, run)) and (not only or arm in {"start", *only}):
+            finish(run, arms, records, tasks)
     plan = arms.plan["critics"]
     for name in plan["models"]:
         if not records.has_verdicts(name) and (not only or "critics" in only):
             arms.progress.note(f"critic {name}")
             steps = list(islice(critics.known_steps(arms.first_trees()), plan["steps"]))
             records.put_verdicts(name, critics.verdicts(name, steps, plan["max_tokens"]))
+
+
+def finish(run: Sequence[Point], arms: Arms, records: Records, tasks: str) -> None:
+    """Rounding can send a rebuilt run another way, and the rows of two runs must not be mixed."""
+    for at, point in enumerate(run):
+        arms.progress.note(f"{point.arm}, seed {point.seed}, iteration {point.iteration}")
+        reached = arms.reach(point, records.updates())
+        if records.has(point) and not records.agree(point, reached):
+            arms.progress.note("This run differs from the recorded one, and replaces it from here.")
+            records.forget(run[at:])
+        if not records.has(point):
+            records.measure(point, reached, arms.player(reached.checkpoint, point.arm, tasks))
 
 
 if __name__ == "__main__":

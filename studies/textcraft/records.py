@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -31,6 +32,16 @@ class Records:
 
     def has(self, point: Point) -> bool:
         return any(_point(row) == point for row in self.read("measures"))
+
+    def agree(self, point: Point, reached: Reached) -> bool:
+        """Other trees would hardly have cost the very same."""
+        (row,) = (row for row in self.read("measures") if _point(row) == point)
+        return all(int(row[n]) == getattr(reached, n) for n in ("generated_tokens", "updates"))
+
+    def forget(self, points: Sequence[Point]) -> None:
+        for point in reversed(points):  # if interrupted, the first still shows the disagreement
+            for name in ("results", "revisions", "measures"):
+                self._put(name, asdict(point), [])
 
     def updates(self) -> dict[Point, int]:
         return {_point(row): int(row["updates"]) for row in self.read("measures")}
